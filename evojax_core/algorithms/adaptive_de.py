@@ -1,0 +1,237 @@
+"""Differential evolution that learns F and CR from its successes: JADE, SHADE and L-SHADE."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.random import Rng
+from evojax_core.core.ranking import Scores
+from evojax_core.core.settings import count, number, part, positive
+from evojax_core.core.spaces import Space
+from evojax_core.core.tree import Record, materialize, select, static, take
+from evojax_core.operators.differential import binomial, distinct_donors, pbest
+from evojax_core.operators.repair import REPAIRS
+from evojax_core.operators.sampling import SAMPLINGS
+
+_SPREAD = 0.1  # of F and CR about their means
+
+
+def _archive_rate(default: float) -> Any:
+    """The archive's size as a multiple of the population's. It is static, as it sets a shape."""
+    return static(default, **number(default, 0, 100).metadata)
+
+
+class Memory(Record):
+    F: Array
+    CR: Array  # negative where L-SHADE has settled on 0
+    cursor: Array
+
+
+class Adaptive(Record):
+    population: Array
+    scores: Scores
+    size: Array  # leading rows of the population that are alive
+    archive: Array  # parents that were beaten
+    archived: Array
+    memory: Memory
+    F: Array  # of the current trials
+    CR: Array
+
+
+class _AdaptiveDE(Algorithm):
+    """current-to-pbest/1/bin with an archive. Subclasses say how the memory learns."""
+
+    pop_size: int | None = count(100, low=4)
+    archive_rate: float = _archive_rate(1.0)
+    repair: Any = part("midpoint", REPAIRS)
+    sampling: Any = part("uniform", SAMPLINGS)
+
+    updates_from_part = True
+    _least_elite = 2
+
+    @property
+    def _slots(self) -> int:
+        return 1
+
+    def _elite_share(self, size: Array, rng: Rng) -> Any:
+        raise NotImplementedError
+
+    def _learned(self, memory: Memory, F: Array, CR: Array, gain: Array) -> Memory:
+        """The memory after a generation whose successes have a positive `gain`, summing to 1."""
+        raise NotImplementedError
+
+    def wanted(self, search: Adaptive, ctx: Context) -> Array:
+        return search.size
+
+    def setup(self, ctx: Context) -> Adaptive:
+        n, dtype, zero = self.rows, ctx.domain.dtype, jnp.int32(0)
+        x = ctx.with_x0(self.sampling(n, ctx.domain, ctx.rng))
+        archive = jnp.zeros((max(round(self.archive_rate * n), 1), ctx.domain.dim), dtype)
+        half, unset = jnp.full(self._slots, 0.5, dtype), jnp.zeros(n, dtype)
+        memory = Memory(half, half, zero)
+        return Adaptive(x, ctx.unscored(n), jnp.int32(n), archive, zero, memory, unset, unset)
+
+    def propose(self, search: Adaptive, ctx: Context) -> tuple[Array, Adaptive]:
+        x, n, size, rng = search.population, self.rows, search.size, ctx.rng
+        mean_F, mean_CR = take((search.memory.F, search.memory.CR), rng.integers(self._slots, n))
+        CR = jnp.where(mean_CR < 0, 0, jnp.clip(mean_CR + _SPREAD * rng.normal(n), 0, 1))
+        # A Cauchy draw that is repeated until positive, by inverting its distribution.
+        angle = rng.uniform(n, jnp.arctan(-mean_F / _SPREAD), jnp.pi / 2)
+        F, CR = materialize((jnp.clip(mean_F + _SPREAD * jnp.tan(angle), 1e-6, 1), CR))
+
+        among = jnp.round(self._elite_share(size, rng) * size)
+        elite = pbest(search.scores, jnp.maximum(among, self._least_elite), rng)
+        first, second = distinct_donors(n, [size, size + search.archived], rng)
+        from_archive = take(search.archive, jnp.maximum(second - size, 0))
+        other = select(second < size, take(x, jnp.minimum(second, n - 1)), from_archive)
+        mutant = x + F[:, None] * (take(x, elite) - x + take(x, first) - other)
+        crossed = binomial(x.shape, CR[:, None], rng) & (ctx.generation > 0)
+        trial = jnp.where(crossed, self.repair(mutant, x, ctx.domain, rng), x)
+        return trial, search.replace(F=F, CR=CR)
+
+    def update(self, search: Adaptive, x: Array, scores: Scores, ctx: Context) -> Adaptive:
+        won = materialize(scores.beats(search.scores) & (ctx.generation > 0))
+        learned = self._learned(
+            search.memory, search.F, search.CR, _gains(search.scores, scores, won)
+        )
+        kept = materialize(scores.no_worse(search.scores))
+        population, scores = select(kept, (x, scores), (search.population, search.scores))
+        return self._archived(search, won, ctx.rng).replace(
+            population=population,
+            scores=scores,
+            memory=select(jnp.any(won), learned, search.memory),
+        )
+
+    def _room(self, size: Array) -> Array:
+        return jnp.round(self.archive_rate * size).astype(jnp.int32)
+
+    def _archived(self, search: Adaptive, beaten: Array, rng: Rng) -> Adaptive:
+        """Beaten parents fill the archive, then take random places in it."""
+        room, capacity = self._room(search.size), len(search.archive)
+        place = search.archived + jnp.cumsum(beaten, dtype=jnp.int32) - 1
+        place = jnp.where(place < room, place, rng.integers(jnp.maximum(room, 1), self.rows))
+        # Of two parents that draw one place the later gets it, on every device.
+        row = jnp.arange(self.rows, dtype=jnp.int32)
+        owner = jnp.full(capacity, -1, jnp.int32).at[place].max(jnp.where(beaten, row, -1))
+        place = jnp.where(take(owner, jnp.minimum(place, capacity - 1)) == row, place, capacity)
+        return search.replace(
+            archive=search.archive.at[place].set(search.population, mode="drop"),
+            archived=jnp.minimum(search.archived + jnp.sum(beaten, dtype=jnp.int32), room),
+        )
+
+
+def _gains(old: Scores, new: Scores, won: Array) -> Array:
+    """Each success's share of the improvement: in violation if any fell, else in value."""
+    gain = jnp.where(won, old.value / 2 - new.value / 2, 0)
+    if old.violation is not None and new.violation is not None:
+        eased = jnp.where(won & (old.violation > new.violation), old.violation - new.violation, 0)
+        gain = jnp.where(jnp.any(eased > 0), eased, gain)
+    # Beating a failed evaluation is a success of unknown size.
+    finite = jnp.isfinite(gain)
+    largest = jnp.max(gain, where=finite, initial=0)
+    gain = jnp.where(finite & (largest > 0), gain / largest, won)
+    return gain / jnp.maximum(jnp.sum(gain), 1)
+
+
+def _lehmer_mean(values: Array, weights: Array) -> Array:
+    return jnp.sum(weights * values**2) / jnp.maximum(jnp.sum(weights * values), 1e-30)
+
+
+class JADE(_AdaptiveDE):
+    """JADE with an archive (Zhang and Sanderson 2009). The means of F and CR move at rate `c`."""
+
+    p: float = positive(0.05, 1)
+    c: float = number(0.1, 0, 1)
+
+    _least_elite = 1
+
+    def _elite_share(self, size: Array, rng: Rng) -> Any:
+        return self.p
+
+    def _learned(self, memory: Memory, F: Array, CR: Array, gain: Array) -> Memory:
+        alike = (gain > 0).astype(F.dtype) / jnp.maximum(jnp.sum(gain > 0), 1)
+        return memory.replace(
+            F=memory.F + self.c * (_lehmer_mean(F, alike) - memory.F),
+            CR=memory.CR + self.c * (jnp.sum(alike * CR) - memory.CR),
+        )
+
+
+class SHADE(_AdaptiveDE):
+    """SHADE (Tanabe and Fukunaga 2013): a memory of the last `memory_size` successful means.
+
+    Each trial's p is uniform between 2 / pop_size and `p`.
+    """
+
+    p: float = positive(0.2, 1)
+    memory_size: int = count(100)
+
+    @property
+    def _slots(self) -> int:
+        return self.memory_size
+
+    def _elite_share(self, size: Array, rng: Rng) -> Any:
+        return rng.uniform(self.rows, 2 / self.rows, self.p)
+
+    def _learned(self, memory: Memory, F: Array, CR: Array, gain: Array) -> Memory:
+        return _remembered(memory, _lehmer_mean(F, gain), jnp.sum(gain * CR))
+
+
+def _remembered(memory: Memory, F: Array, CR: Array) -> Memory:
+    here = jnp.arange(len(memory.F)) == memory.cursor
+    cursor = (memory.cursor + 1) % len(memory.F)
+    return Memory(jnp.where(here, F, memory.F), jnp.where(here, CR, memory.CR), cursor)
+
+
+class LSHADE(_AdaptiveDE):
+    """L-SHADE (Tanabe and Fukunaga 2014): SHADE whose population shrinks as the budget is spent.
+
+    It falls linearly from `pop_size` (by default 18 D) to `min_size` at `max_evals`. With
+    `used`, it starts with only that many members, so that sizes share one program.
+    """
+
+    pop_size: int | None = count(None, low=4)
+    archive_rate: float = _archive_rate(2.6)
+    p: float = positive(0.11, 1)
+    memory_size: int = count(6)
+    min_size: int = count(4, low=4)
+    used: float | None = number(None, 4)
+
+    def check(self) -> None:
+        if self.pop_size is not None and self.pop_size < self.min_size:
+            raise ValueError(f"pop_size must be at least min_size, {self.min_size}.")
+
+    def suited_to(self, space: Space) -> Self:
+        return self if self.pop_size else self.replace(pop_size=max(18 * space.size, self.min_size))
+
+    @property
+    def _slots(self) -> int:
+        return self.memory_size
+
+    def _elite_share(self, size: Array, rng: Rng) -> Any:
+        return self.p
+
+    def _learned(self, memory: Memory, F: Array, CR: Array, gain: Array) -> Memory:
+        settled = (memory.CR[memory.cursor] < 0) | (jnp.sum(gain * CR) == 0)
+        return _remembered(
+            memory, _lehmer_mean(F, gain), jnp.where(settled, -1, _lehmer_mean(CR, gain))
+        )
+
+    def _size(self, spent: Any) -> Array:
+        first = self.rows if self.used is None else jnp.clip(self.used, self.min_size, self.rows)
+        return jnp.round(first + (self.min_size - first) * spent).astype(jnp.int32)
+
+    def setup(self, ctx: Context) -> Adaptive:
+        return super().setup(ctx).replace(size=self._size(0))
+
+    def update(self, search: Adaptive, x: Array, scores: Scores, ctx: Context) -> Adaptive:
+        search = super().update(search, x, scores, ctx)
+        size = self._size(jnp.minimum(ctx.nfev / ctx.budget, 1))
+        population, scores = take((search.population, search.scores), search.scores.order())
+        return search.replace(
+            population=population,
+            scores=select(jnp.arange(self.rows) < size, scores, ctx.unscored(self.rows)),
+            size=size,
+            archived=jnp.minimum(search.archived, self._room(size)),
+        )

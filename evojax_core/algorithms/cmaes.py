@@ -1,0 +1,205 @@
+"""CMA-ES with the active update. Numbers refer to equations in Hansen's tutorial, arXiv 1604.00772.
+
+The state holds a factor A of the covariance, `sigma**2 C = A A^T`, and no eigendecomposition
+(compare Krause, Arbones and Igel 2016). In the frame of A the update (47) is a matrix M near the
+identity, and the new factor is `A cholesky(M)`. So nothing ill-conditioned is ever factored or
+inverted, whatever the condition of C.
+"""
+
+import math
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.domain import Domain
+from evojax_core.core.ranking import Scores
+from evojax_core.core.settings import count, flag, number, positive
+from evojax_core.core.spaces import Space
+from evojax_core.core.tree import Record, materialize, matmul, take
+from evojax_core.operators.folding import fold, unfold
+
+INITIAL_SHARE = 0.2  # of the box, for the first step size
+
+
+class Gaussian(Record):
+    mean: Array
+    centre: Array  # the mean before it is folded into the box
+    factor: Array  # A, with each row in units of its coordinate's width
+    path_sigma: Array
+    path_c: Array  # in the frame of A
+    z: Array  # the draws behind the candidates
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation of each coordinate, as a share of its width."""
+        return jnp.sqrt(jnp.sum(self.factor**2, axis=-1))
+
+
+class Rates(Record):
+    """The tutorial's default parameters."""
+
+    weights: Array
+    mu_eff: Array
+    c_sigma: Array
+    d_sigma: Array
+    c_c: Array
+    c_1: Array
+    c_mu: Array
+
+
+def default_pop_size(dim: int) -> int:
+    return 4 + int(3 * math.log(dim))  # (48)
+
+
+class _CovarianceAdaptation(Algorithm):
+    """What the full and the separable form share."""
+
+    pop_size: int | None = count(None, low=4)
+    sigma: float | None = positive(None)
+    active: bool = flag(True)
+    used: float | None = number(None, 4)
+
+    def suited_to(self, space: Space) -> Self:
+        return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))
+
+    def wanted(self, search: Any, ctx: Context) -> Any:
+        return self.rows if self.used is None else jnp.minimum(self.used, self.rows).astype("int32")
+
+    def _identity(self, dim: int, dtype: Any) -> Array:
+        raise NotImplementedError
+
+    def _steps(self, factor: Array, z: Array) -> Array:
+        raise NotImplementedError
+
+    def _adapted(self, factor: Array, kept: Array, v: Array, weights: Array, z: Array) -> Any:
+        """The factor and the path `v` after `M = kept I + sum_i weights_i z_i z_i^T`."""
+        raise NotImplementedError
+
+    def _speedup(self, dim: int) -> float:
+        return 1.0
+
+    def setup(self, ctx: Context) -> Gaussian:
+        domain, zeros = ctx.domain, jnp.zeros(ctx.domain.dim, ctx.domain.dtype)
+        mean = ctx.start_point()
+        share = INITIAL_SHARE if self.sigma is None else self.sigma / domain.extent
+        factor = share * self._identity(domain.dim, domain.dtype)
+        z = jnp.zeros((self.rows, domain.dim), domain.dtype)
+        return Gaussian(mean, unfold(mean, domain), factor, zeros, zeros, z)
+
+    def propose(self, search: Gaussian, ctx: Context) -> tuple[Array, Gaussian]:
+        # The very first candidate is the start point itself.
+        is_start = (jnp.arange(self.rows) == 0)[:, None] & (ctx.generation == 0)
+        z = materialize(jnp.where(is_start, 0, ctx.rng.normal(search.z.shape)))  # (38)
+        x = search.centre + ctx.domain.width * self._steps(search.factor, z)  # (39), (40)
+        return jnp.where(is_start, search.mean, fold(x, ctx.domain)), search.replace(z=z)
+
+    def update(self, search: Gaussian, x: Array, scores: Scores, ctx: Context) -> Gaussian:
+        domain, n, z = ctx.domain, ctx.domain.dim, search.z
+        rates = self._rates(n, self.wanted(search, ctx), domain.dtype)
+        c_sigma, c_c, c_1, c_mu = rates.c_sigma, rates.c_c, rates.c_1, rates.c_mu
+        w = materialize(take(rates.weights, scores.ranks()))
+
+        z_w = materialize(jnp.sum(jnp.maximum(w, 0)[:, None] * z, axis=0))  # (41)
+        centre = search.centre + domain.width * self._steps(search.factor, z_w[None])[0]  # (42)
+
+        def cumulated(path: Array, c: Array, step: Array) -> Array:
+            return (1 - c) * path + jnp.sqrt(c * (2 - c) * rates.mu_eff) * step
+
+        path_sigma = cumulated(search.path_sigma, c_sigma, z_w)  # (43)
+        expected = math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2))
+        length = jnp.linalg.norm(path_sigma) / expected
+        growth = jnp.exp(jnp.minimum(c_sigma / rates.d_sigma * (length - 1), 1))  # (44)
+        warmed = jnp.sqrt(1 - (1 - c_sigma) ** (2 * (ctx.generation + 1).astype(domain.dtype)))
+        h_sigma = (length / warmed < 1.4 + 2 / (n + 1)).astype(domain.dtype)
+        path_c = cumulated(search.path_c, c_c, h_sigma * z_w)  # (45)
+
+        w_active = jnp.where(w < 0, w * n / jnp.maximum(jnp.sum(z**2, axis=1), 1e-6), w)  # (46)
+        kept = 1 + c_1 * (1 - h_sigma) * c_c * (2 - c_c) - c_1 - c_mu * jnp.sum(rates.weights)
+        factor, path_c = self._adapted(  # (47)
+            search.factor,
+            jnp.maximum(kept, 1e-5),
+            path_c,
+            jnp.append(c_mu * w_active, c_1),
+            jnp.vstack([z, path_c]),
+        )
+        search = Gaussian(fold(centre, domain), centre, growth * factor, path_sigma, path_c, z)
+        return _within_limits(search, domain, rates.mu_eff)
+
+    def _rates(self, n: int, size: Any, dtype: Any) -> Rates:
+        rank = jnp.arange(1, self.rows + 1, dtype=dtype)
+        raw = jnp.where(rank <= size, jnp.log(jnp.asarray(size + 1, dtype) / 2 / rank), 0)  # (49)
+        good, bad = jnp.maximum(raw, 0), jnp.minimum(raw, 0)
+        mu_eff, mu_eff_bad = (jnp.sum(w) ** 2 / jnp.sum(w**2) for w in (good, bad))
+        c_1 = self._speedup(n) * 2 / ((n + 1.3) ** 2 + mu_eff)  # (57)
+        c_mu = self._speedup(n) * 2 * (0.25 + mu_eff + 1 / mu_eff - 2) / ((n + 2) ** 2 + mu_eff)
+        c_mu = jnp.minimum(c_mu, 1 - c_1)  # (58)
+        limits = [1 + c_1 / c_mu, 1 + 2 * mu_eff_bad / (mu_eff + 2), (1 - c_1 - c_mu) / (n * c_mu)]
+        alpha = jnp.min(jnp.stack(limits)) * self.active  # (50) to (52)
+        c_sigma = (mu_eff + 2) / (n + mu_eff + 5)  # (55)
+        return materialize(
+            Rates(
+                weights=good / jnp.sum(good) - alpha * bad / jnp.sum(bad),  # (53)
+                mu_eff=mu_eff,
+                c_sigma=c_sigma,
+                d_sigma=1 + 2 * jnp.maximum(0, jnp.sqrt((mu_eff - 1) / (n + 1)) - 1) + c_sigma,
+                c_c=(4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n),  # (56)
+                c_1=c_1,
+                c_mu=c_mu,
+            )
+        )
+
+
+def _within_limits(search: Gaussian, domain: Domain, mu_eff: Array) -> Gaussian:
+    """Keep each deviation below the box's size, and above zero or, on integers, a part of a unit."""
+    least: Any = float(jnp.finfo(domain.dtype).tiny) ** 0.45
+    most = 0.5 if domain.bounded else 1 / least
+    if domain.space.whole().any():
+        unit = 1 / jnp.maximum(domain.width, 1)
+        least = jnp.where(domain.space.whole(), jnp.minimum(0.2, mu_eff / domain.dim) * unit, least)
+    std = jnp.maximum(search.std, jnp.finfo(domain.dtype).tiny ** 0.5)
+    return search.replace(factor=search.factor * (jnp.clip(std, least, most) / std)[:, None])
+
+
+class CMAES(_CovarianceAdaptation):
+    """The covariance matrix adaptation evolution strategy.
+
+    `sigma` is the first step size, by default a fifth of the box. `pop_size` is by default
+    `4 + 3 ln D`. With `used`, only that many rows count, so that sizes share one program.
+    """
+
+    def _identity(self, dim: int, dtype: Any) -> Array:
+        return jnp.eye(dim, dtype=dtype)
+
+    def _steps(self, factor: Array, z: Array) -> Array:
+        return matmul(z, factor.T)
+
+    def _adapted(self, factor: Array, kept: Array, v: Array, weights: Array, z: Array) -> Any:
+        identity = self._identity(len(v), v.dtype)
+        root = lax.linalg.cholesky(
+            kept * identity + matmul(z.T * weights, z), symmetrize_input=False
+        )
+        root = jnp.where(jnp.isfinite(root[-1, -1]), root, identity)
+        v = lax.linalg.triangular_solve(root, v[:, None], left_side=True, lower=True)[:, 0]
+        return matmul(factor, root), v
+
+
+class SepCMAES(_CovarianceAdaptation):
+    """CMA-ES with a diagonal covariance (Ros and Hansen 2008): linear in D, and quicker to learn.
+
+    It cannot follow a valley that lies askew to the axes. The settings are those of `CMAES`.
+    """
+
+    def _identity(self, dim: int, dtype: Any) -> Array:
+        return jnp.ones((dim, 1), dtype)
+
+    def _steps(self, factor: Array, z: Array) -> Array:
+        return z * factor[:, 0]
+
+    def _adapted(self, factor: Array, kept: Array, v: Array, weights: Array, z: Array) -> Any:
+        root = jnp.sqrt(jnp.maximum(kept + jnp.sum(weights[:, None] * z**2, axis=0), 1e-5))
+        return factor * root[:, None], v / root
+
+    def _speedup(self, dim: int) -> float:
+        return (dim + 2) / 3

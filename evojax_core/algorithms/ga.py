@@ -1,0 +1,105 @@
+"""The generational genetic algorithm, on reals, integers, bits and permutations."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.algorithms.de import Population
+from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.ranking import Scores
+from evojax_core.core.settings import count, fields, number, part
+from evojax_core.core.spaces import Space
+from evojax_core.core.tree import materialize, select, take
+from evojax_core.operators.crossover import CROSSOVERS
+from evojax_core.operators.mutation import MUTATIONS
+from evojax_core.operators.repair import REPAIRS
+from evojax_core.operators.sampling import SAMPLINGS
+from evojax_core.operators.selection import SELECTIONS, best
+
+_MIXING = ["uniform", "one_point", "two_point"]
+_REAL = {
+    "crossover": ["blend", "sbx", "intermediate", *_MIXING, "none"],
+    "mutation": ["gaussian", "polynomial"],
+}
+# The built-in operators that suit each kind of space; the first is the default.
+_SUITED = {
+    "box": _REAL,
+    "unbounded": _REAL,
+    "bits": {"crossover": [*_MIXING, "none"], "mutation": ["bit_flip"]},
+    "permutation": {"crossover": ["order", "none"], "mutation": ["inversion", "swap"]},
+}
+
+
+class GA(Algorithm):
+    """A genetic algorithm. The crossover and the mutation follow from the space, unless given.
+
+    Each child has two selected parents, is their crossover with chance `crossover_rate`, and goes
+    through the mutation with chance `mutation_rate`. The best `elites` survive unchanged.
+    """
+
+    pop_size: int = count(100, low=2)
+    elites: int = count(1, low=0)
+    crossover_rate: float = number(0.9, 0, 1)
+    mutation_rate: float | None = number(None, 0, 1)
+    selection: Any = part("tournament", SELECTIONS)
+    crossover: Any = part(None, CROSSOVERS)
+    mutation: Any = part(None, MUTATIONS)
+    repair: Any = part("clip", REPAIRS)
+    sampling: Any = part("uniform", SAMPLINGS)
+
+    space_kinds = tuple(_SUITED)
+
+    def check(self) -> None:
+        if self.elites >= self.pop_size:
+            raise ValueError(f"pop_size must be at least {self.elites + 1}, one more than elites.")
+
+    def suited_to(self, space: Space) -> Self:
+        defaults: dict[str, Any] = {}
+        if self.mutation_rate is None:
+            defaults["mutation_rate"] = 1.0 if space.kind == "bits" else 0.3
+        for role, suited in _SUITED[space.kind].items():
+            kinds, given = fields(self)[role].metadata["kinds"], getattr(self, role)
+            name = next(
+                (
+                    name
+                    for name, kind in kinds.items()
+                    if kind in (type(given), getattr(given, "fn", None))
+                ),
+                None,
+            )
+            if given is None:
+                defaults[role] = suited[0]
+            elif name is not None and kinds[name] not in [kinds[option] for option in suited]:
+                raise ValueError(
+                    f"The {role} {name!r} does not suit a {type(space).__name__}. "
+                    f"Use one of: {', '.join(suited)}."
+                )
+        return self.replace(**defaults) if defaults else self
+
+    def wanted(self, search: Population, ctx: Context) -> Array:
+        return self.pop_size - self.elites * (ctx.generation > 0)
+
+    def setup(self, ctx: Context) -> Population:
+        x = ctx.with_x0(self.sampling(self.pop_size, ctx.domain, ctx.rng))
+        return Population(x, ctx.unscored(self.pop_size))
+
+    def propose(self, search: Population, ctx: Context) -> tuple[Array, Population]:
+        n, rng = self.pop_size, ctx.rng
+        a, b = (take(search.population, self.selection(search.scores, n, rng)) for _ in range(2))
+        crossed, mutated = (
+            materialize(rng.bernoulli(rate, n))
+            for rate in (self.crossover_rate, self.mutation_rate)
+        )
+        x = select(crossed, self.crossover(a, b, rng), a)
+        x = self.repair(select(mutated, self.mutation(x, ctx), x), a, ctx.domain, rng)
+        return jnp.where(ctx.generation > 0, x, search.population), search
+
+    def update(self, search: Population, x: Array, scores: Scores, ctx: Context) -> Population:
+        children = Population(x, scores)
+        if not self.elites:
+            return children
+        # The elites take the places of the padding.
+        place = jnp.arange(self.pop_size) - self.wanted(search, ctx)
+        elites = take(best(search.scores, self.elites, ctx.rng), jnp.maximum(place, 0))
+        return select(place < 0, children, take(search, materialize(elites)))

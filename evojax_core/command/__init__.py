@@ -1,0 +1,1 @@
+"""TOML configs and the `evojax-core` command."""

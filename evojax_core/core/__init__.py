@@ -1,0 +1,1 @@
+"""Pytrees, random numbers, spaces, ranking and the ask/tell transition."""

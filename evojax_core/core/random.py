@@ -1,0 +1,123 @@
+"""Counter-based random numbers, which XLA fuses into the code that consumes them.
+
+Element `i` of a draw is `mix(mix(i + a) ^ b)`. The words `a` and `b` differ for every run,
+generation and draw. `mix` is a 32-bit permutation with constants from Wellons's hash prospector.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_core.core import checks
+from evojax_core.core.tree import materialize
+
+Shape = int | tuple[int, ...]
+MAX_SEED = 2**32 - 1
+
+_u32 = np.uint32
+# Odd constants (the fractions of the golden ratio and of sqrt 3) that set draws far apart.
+_DRAW_STRIDES = (0x9E3779B9, 0xBB67AE85)
+
+
+def run_key(seed: Any, run: Any = 0) -> Array:
+    """The `jax.random` key of run number `run` in every driver that is given `seed`."""
+    words = [
+        word if checks.is_traced(word) else _u32(checks.integer(name, word, 0, MAX_SEED))
+        for name, word in (("seed", seed), ("run", run))
+    ]
+    data = jnp.stack([jnp.asarray(word).astype(_u32) for word in words])
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
+
+
+def _mix(x: Array) -> Array:
+    x = (x ^ (x >> _u32(16))) * _u32(0x21F0AAAD)
+    x = (x ^ (x >> _u32(15))) * _u32(0x735A2D97)
+    return x ^ (x >> _u32(15))
+
+
+def key_words(key: Array) -> Array:
+    """The two words that start a run's stream, from a `jax.random` key of any kind."""
+    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    data = jax.random.key_data(key) if typed else jnp.asarray(key)
+    if data.dtype != _u32 or data.shape not in ((2,), (4,)):
+        raise TypeError(f"key must be one JAX key, such as jax.random.key(0); got {key!r}.")
+    left, right = data[0], data[1]
+    # Feistel rounds: neighbouring keys end far apart, and no two keys meet.
+    for turn in range(4):
+        salt = data[2 + turn % 2] if len(data) == 4 else _u32(0)
+        left, right = right, left ^ _mix(right + salt + _u32(turn + 1))
+    return jnp.stack([left, right])
+
+
+class Rng:
+    """The random numbers of one step. Each call gives a new, independent draw.
+
+    Draws are numbered while tracing, so the body of a `scan` or `vmap` would repeat one draw:
+    give it `rng.fold(index)`.
+    """
+
+    def __init__(self, words: Array, dtype: Any) -> None:
+        self.words = words
+        self.dtype = jnp.dtype(dtype)
+        self._draws = 0
+
+    def _next_words(self) -> tuple[Array, Array]:
+        self._draws += 1
+        a, b = (_u32(self._draws * stride % 2**32) for stride in _DRAW_STRIDES)
+        return self.words[0] + a, self.words[1] + b
+
+    def fold(self, index: Any) -> "Rng":
+        """An independent source for each value of the integer `index`."""
+        a, b = self._next_words()
+        pair = jnp.stack([a, b])
+        words = _mix(_mix(jnp.asarray(index).astype(_u32) + pair) ^ pair[::-1])
+        return Rng(materialize(words), self.dtype)
+
+    def key(self) -> Array:
+        """A key for `jax.random`."""
+        return jax.random.wrap_key_data(self.bits(2), impl="threefry2x32")
+
+    def bits(self, shape: Shape = ()) -> Array:
+        shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        if math.prod(shape) > 2**32:
+            # One counter would wrap, so every row gets its own.
+            return jax.vmap(lambda row: self.fold(row).bits(shape[1:]))(jnp.arange(shape[0]))
+        a, b = self._next_words()
+        counter = lax.iota(_u32, math.prod(shape)).reshape(shape)
+        return _mix(_mix(counter + a) ^ b)
+
+    def uniform(self, shape: Shape = (), low: Any = 0.0, high: Any = 1.0) -> Array:
+        """Uniform on [low, high), from 24 bits in float32 and 53 in float64."""
+        unit = self._leading(24, shape) * 2.0**-24
+        if self.dtype == jnp.float64:
+            unit += self._leading(29, shape) * 2.0**-53
+        return low + (high - low) * unit
+
+    def _leading(self, bits: int, shape: Shape) -> Array:
+        # Signed integers convert to floats in one instruction; unsigned ones may not.
+        return (self.bits(shape) >> _u32(32 - bits)).astype(jnp.int32).astype(self.dtype)
+
+    def normal(self, shape: Shape = ()) -> Array:
+        # Half a step makes the grid symmetric, and keeps it off -1, where erfinv is infinite.
+        half_step = float(jnp.finfo(self.dtype).epsneg)
+        return math.sqrt(2) * lax.erf_inv(materialize(self.uniform(shape, -1.0, 1.0)) + half_step)
+
+    def cauchy(self, shape: Shape = ()) -> Array:
+        return jnp.tan(math.pi * (self.uniform(shape) - 0.5))
+
+    def bernoulli(self, p: Any, shape: Shape = ()) -> Array:
+        """True with probability `p`, to within 2**-30; exactly so at 0 and 1."""
+        threshold = jnp.asarray(p * 2.0**30).astype(jnp.int32)
+        return (self.bits(shape) >> _u32(2)).astype(jnp.int32) < threshold
+
+    def integers(self, n: Any, shape: Shape = ()) -> Array:
+        """Uniform on 0 .. n - 1, to within n / 2**32."""
+        bits = self.bits(shape)
+        return lax.rem(bits, jnp.broadcast_to(n, bits.shape).astype(_u32)).astype(jnp.int32)
+
+    def permutations(self, rows: int, n: int) -> Array:
+        return jnp.argsort(self.bits((rows, n))).astype(jnp.int32)

@@ -1,0 +1,95 @@
+"""The one order on candidates: less violation first, then a lower value; failures last."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_core.core.tree import Record, materialize
+
+# Up to this many members, comparing all pairs beats XLA's sort.
+_ALL_PAIRS_LIMIT = 192
+
+
+class Scores(Record):
+    """Objective values to minimise, with total constraint violations. Never NaN."""
+
+    value: Array
+    violation: Array | None = None
+
+    @staticmethod
+    def of(value: Array, violation: Array | None = None, active: Any = True) -> "Scores":
+        """Scores in which padding, and every value that is not finite, is the worst possible."""
+        usable = jnp.isfinite(value) & active
+        if violation is not None:
+            violation = jnp.where(usable & ~jnp.isnan(violation), violation.clip(0), jnp.inf)
+        return Scores(jnp.where(usable, value, jnp.inf), violation)
+
+    @staticmethod
+    def worst(shape: Any, dtype: Any, constrained: bool) -> "Scores":
+        infinite = jnp.full(shape, jnp.inf, dtype)
+        return Scores(infinite, infinite if constrained else None)
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __getitem__(self, index: Any) -> "Scores":
+        return Scores(self.value[index], None if self.violation is None else self.violation[index])
+
+    @property
+    def feasible(self) -> Array:
+        """Finite, and within the constraints."""
+        return self.value < jnp.inf if self.violation is None else self.violation == 0
+
+    def beats(self, other: "Scores") -> Array:
+        """Strictly better, element by element."""
+        lower = self.value < other.value
+        if self.violation is None or other.violation is None:
+            return lower
+        return jnp.where(self.violation == other.violation, lower, self.violation < other.violation)
+
+    def no_worse(self, other: "Scores") -> Array:
+        return ~other.beats(self)
+
+    def best(self) -> Array:
+        """The index of the first best member."""
+        value = self.value
+        if self.violation is not None:
+            value = jnp.where(self.violation == jnp.min(self.violation), value, jnp.inf)
+        # Integers compare without the branches that floats need for NaN.
+        return lax.argmin(_ordinal(value), 0, jnp.int32)
+
+    def ranks(self) -> Array:
+        """Each member's place, from 0 for the best. Ties keep their order."""
+        index = self._indices()
+        if len(self) > _ALL_PAIRS_LIMIT:
+            return jnp.zeros_like(index).at[self.order()].set(index, unique_indices=True)
+        rival, member = self[None, :], self[:, None]
+        ahead = jnp.where(index < index[:, None], rival.no_worse(member), rival.beats(member))
+        return materialize(jnp.sum(ahead, axis=1, dtype=jnp.int32))
+
+    def centred_ranks(self) -> Array:
+        """Ranks from -1/2 for the best to 1/2 for the worst. Ties share theirs."""
+        doubled = self.ranks() + self[::-1].ranks()[::-1]
+        return doubled.astype(self.value.dtype) / (2 * (len(self) - 1)) - 0.5
+
+    def order(self) -> Array:
+        """Indices from best to worst. Ties keep their order."""
+        index = self._indices()
+        if len(self) > _ALL_PAIRS_LIMIT:
+            keys = [_ordinal(key) for key in self._keys()]
+            return lax.sort((*keys, index), num_keys=len(keys), is_stable=True)[-1]
+        placed = jnp.where(self.ranks() == index[:, None], index, 0)
+        return materialize(jnp.sum(placed, axis=1, dtype=jnp.int32))
+
+    def _keys(self) -> list[Array]:
+        return [self.value] if self.violation is None else [self.violation, self.value]
+
+    def _indices(self) -> Array:
+        return jnp.arange(len(self), dtype=jnp.int32)
+
+
+def _ordinal(x: Array) -> Array:
+    """Integers in the same order as the floats `x`, with -0 equal to 0."""
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
+    return jnp.where(bits < 0, jnp.iinfo(bits.dtype).min - bits, bits)

@@ -1,0 +1,79 @@
+"""Frozen dataclass pytrees, and control flow over them."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import AxisType, Mesh
+
+T = TypeVar("T")
+
+
+def static(default: Any = dataclasses.MISSING, **metadata: Any) -> Any:
+    """Declare a field that shapes the program, so that a new value compiles it again."""
+    return dataclasses.field(default=default, metadata={"static": True, **metadata})
+
+
+@dataclass_transform(frozen_default=True)
+class Record:
+    """Base of states: a frozen dataclass pytree, with no checks."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        jax.tree_util.register_dataclass(cls)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def select(mask: Any, if_true: T, if_false: T) -> T:
+    """`jnp.where` over pytrees, with the mask lined up with the leading axes."""
+    mask = jnp.asarray(mask)
+
+    def choose(a: Array, b: Array) -> Array:
+        return jnp.where(mask.reshape(mask.shape + (1,) * (jnp.ndim(a) - mask.ndim)), a, b)
+
+    return jax.tree.map(choose, if_true, if_false)
+
+
+def take(tree: T, rows: Array) -> T:
+    """Rows of every leaf. The indices must be in range: they are not checked."""
+    return jax.tree.map(
+        lambda leaf: leaf.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), tree
+    )
+
+
+def concatenate(*trees: T) -> T:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
+
+
+def when(condition: Any, change: Callable[[T], T], value: T) -> T:
+    """`change(value)` if `condition` holds, else `value`.
+
+    This is a loop of at most one turn. Unlike `lax.cond` it updates large buffers in place, and
+    under `vmap` it is still skipped when no run needs it.
+    """
+    return lax.while_loop(
+        lambda carry: carry[0], lambda carry: (False, change(carry[1])), (condition, value)
+    )[1]
+
+
+def materialize(value: T) -> T:
+    """Compute `value` once; XLA would otherwise redo it inside every consumer."""
+    return lax.optimization_barrier(value)
+
+
+def spread_over(mesh: Mesh | None, value: T) -> T:
+    """Ask the compiler to split the leading axis over all the devices of `mesh`."""
+    if mesh is None:
+        return value
+    line = Mesh(mesh.devices.ravel(), ("population",), (AxisType.Auto,))
+    return lax.with_sharding_constraint(value, jax.NamedSharding(line, jax.P("population")))
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """A matrix product in full precision, where a GPU would use TF32."""
+    return jnp.matmul(a, b, precision="highest")

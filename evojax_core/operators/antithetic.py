@@ -1,0 +1,25 @@
+"""Mirrored sampling. A population is all the forward steps, then all the backward ones."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.core.tree import matmul
+
+
+def check_even(pop_size: int) -> None:
+    if pop_size % 2:
+        raise ValueError(f"pop_size must be even, as samples come in pairs; got {pop_size}.")
+
+
+def mirrored(centre: Array, steps: Array) -> Array:
+    signs = jnp.array([1, -1], steps.dtype)[:, None, None]
+    return (centre + signs * steps).reshape(-1, steps.shape[-1])
+
+
+def pair_differences(values: Array) -> Array:
+    forward, backward = values.reshape(2, -1)
+    return forward - backward
+
+
+def weighted_sum(weights: Array, rows: Array) -> Array:
+    return matmul(weights, rows)

@@ -1,0 +1,35 @@
+"""Folds all of space into a box, so that a search distribution needs no clipping.
+
+The map is the identity inside the box and a parabola near each bound. An optimum on a bound
+thereby becomes a smooth one, which is found as fast and as precisely as any other.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.core.domain import Domain
+
+_MARGIN = 0.05  # of the width: how far the parabolas reach to either side of a bound
+
+
+def fold(y: Array, domain: Domain) -> Array:
+    if not domain.bounded:
+        return y
+    margin = _MARGIN * jnp.where(domain.width > 0, domain.width, 1)
+    low, high = domain.lower - margin, domain.upper + margin
+    period = 2 * (high - low)
+    y -= period * jnp.round((y - (low + high) / 2) / period)
+    y = jnp.where(y < low, 2 * low - y, jnp.where(y > high, 2 * high - y, y))
+    rise, fall = y - low, high - y
+    y = jnp.where(rise < 2 * margin, domain.lower + rise * (rise / (4 * margin)), y)
+    return domain.clip(jnp.where(fall < 2 * margin, domain.upper - fall * (fall / (4 * margin)), y))
+
+
+def unfold(x: Array, domain: Domain) -> Array:
+    """The point nearest the box that folds to `x`."""
+    if not domain.bounded:
+        return x
+    margin = _MARGIN * domain.width
+    above, below = x - domain.lower, domain.upper - x
+    y = jnp.where(above < margin, domain.lower - margin + 2 * jnp.sqrt(margin * above), x)
+    return jnp.where(below < margin, domain.upper + margin - 2 * jnp.sqrt(margin * below), y)

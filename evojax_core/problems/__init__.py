@@ -1,0 +1,79 @@
+"""Built-in problems, by name or by class."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from jax import Array
+
+from evojax_core.core import checks
+from evojax_core.core.problem import Problem
+from evojax_core.core.tree import matmul
+from evojax_core.problems import constrained, discrete, multimodal, unimodal  # noqa: F401
+from evojax_core.problems.registry import ENTRIES
+
+MAX_DIM, MAX_DENSE_DIM = 10**7, 5000
+
+
+def get(
+    name: str,
+    dim: int | None = None,
+    *,
+    shifted: bool = False,
+    rotated: bool = False,
+    seed: int = 0,
+) -> Problem:
+    """A built-in problem. Scalable ones need a `dim`.
+
+    `shifted` moves the optimum to a random point of the box, and `rotated` turns the function
+    about it. `seed` picks these, and the data of the discrete problems.
+    """
+    entry = ENTRIES[checks.one_of("problem", name, ENTRIES)]
+    shifted, rotated = checks.boolean("shifted", shifted), checks.boolean("rotated", rotated)
+    if dim is None and entry.dim is None:
+        raise ValueError(f"{name} is scalable: give its dim.")
+    most = MAX_DENSE_DIM if rotated or "discrete" in entry.tags else MAX_DIM
+    dim = checks.integer("dim", entry.dim if dim is None else dim, entry.least_dim, most)
+    if entry.dim not in (None, dim):
+        raise ValueError(f"{name} has dim {entry.dim}, got {dim}.")
+    seed = checks.integer("seed", seed)
+    recipe = {"name": name, "dim": dim, "shifted": shifted, "rotated": rotated, "seed": seed}
+    problem = entry.build(dim, seed).replace(
+        name=name, tags=entry.tags, recipe=tuple(recipe.items())
+    )
+    return _transformed(problem, shifted, rotated, seed) if shifted or rotated else problem
+
+
+def names(*tags: str) -> list[str]:
+    """The problems that have all of `tags`, such as "multimodal", "separable" or "constrained"."""
+    known = sorted({tag for entry in ENTRIES.values() for tag in entry.tags})
+    wanted = {checks.one_of("class", tag, known) for tag in tags}
+    return sorted(name for name, entry in ENTRIES.items() if wanted <= set(entry.tags))
+
+
+def select(*tags: str, dims: Iterable[int] = (10, 30, 50)) -> list[Problem]:
+    """The problems with all of `tags` (by default, the 36 test functions), scalable ones at `dims`."""
+    dims = list(dims)
+    return [
+        get(name, dim)
+        for name in names(*tags or ["benchmark"])
+        for dim in (dims if ENTRIES[name].dim is None else [None])  # type: ignore[list-item]
+    ]
+
+
+def _transformed(problem: Problem, shifted: bool, rotated: bool, seed: int) -> Problem:
+    if not {"scalable", "benchmark"} <= set(problem.tags):
+        raise ValueError(f"Only scalable test functions shift and rotate, not {problem.name}.")
+    rng, box, original = np.random.default_rng(seed), problem.space, problem.solutions[0]
+    inner = box.lower + (box.upper - box.lower) * rng.uniform(0.1, 0.9, problem.dim)
+    solution, tags = inner if shifted else original, problem.tags
+    if rotated:
+        q, r = np.linalg.qr(rng.normal(size=(problem.dim, problem.dim)))
+        rotation = q * np.sign(np.diag(r))  # the signs make it uniform over all rotations
+        tags = (tags[0], "non-separable", "scalable", "benchmark")
+
+    def transformed(x: Array) -> Array:
+        offset = x - solution
+        return problem.fn(original + (matmul(offset, rotation) if rotated else offset))
+
+    name = "_".join(["shifted"] * shifted + ["rotated"] * rotated + [problem.name, str(seed)])
+    return problem.replace(fn=transformed, name=name, solutions=solution[None], tags=tags)

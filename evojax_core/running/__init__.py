@@ -1,0 +1,1 @@
+"""The loop, its stop rules, and the drivers that tile it."""

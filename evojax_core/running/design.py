@@ -1,0 +1,172 @@
+"""Which settings a sweep tries: a full grid, or a random or Sobol sample."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from evojax_core.core import checks
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.settings import describe
+from evojax_core.core.spaces import Box
+
+MAX_RUNS = 10**9
+MAX_PROGRAMS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """Cells along labelled dimensions. Each setting takes its values along one of them."""
+
+    sizes: dict[str, int]
+    settings: dict[str, tuple[str, list[Any]]]
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.sizes.values())
+
+    def positions(self, name: str) -> np.ndarray:
+        """For each cell, which of the setting's values it has."""
+        axis = list(self.sizes).index(self.settings[name][0])
+        shape = list(self.sizes.values())
+        return np.arange(self.cells) // math.prod(shape[axis + 1 :]) % shape[axis]
+
+    def coordinates(self) -> dict[str, Any]:
+        coords: dict[str, Any] = {dim: np.arange(size) for dim, size in self.sizes.items()}
+        return coords | {
+            name: (dim, labels(values)) for name, (dim, values) in self.settings.items()
+        }
+
+    def described(self) -> dict[str, Any]:
+        return {name: describe(values) for name, (_, values) in self.settings.items()}
+
+    def groups(
+        self, algorithm: Algorithm
+    ) -> Iterator[tuple[Algorithm, np.ndarray, dict[str, Any]]]:
+        """Sets of cells that differ only in numbers: an algorithm, the cells, and those numbers."""
+        fixed = [name for name in self.settings if not self._is_number(name, algorithm)]
+        kinds = np.zeros(self.cells, np.int64)
+        for name in fixed:
+            codes = np.unique(labels(self.settings[name][1]), return_inverse=True)[1]
+            combined = kinds * (codes.max() + 1) + codes[self.positions(name)]
+            kinds = np.unique(combined, return_inverse=True)[1]
+        if kinds.max() >= MAX_PROGRAMS:
+            raise ValueError(
+                f"The values of {', '.join(fixed)} make {kinds.max() + 1:,} variants, each a "
+                f"program to compile. The limit is {MAX_PROGRAMS:,}."
+            )
+        positions = {name: self.positions(name) for name in self.settings}
+        for kind in range(kinds.max() + 1):
+            cells = np.flatnonzero(kinds == kind)
+            first = {n: values[positions[n][cells[0]]] for n, (_, values) in self.settings.items()}
+            variant = algorithm.replace(**first)
+            swept = {}
+            for name in (name for name in self.settings if name not in fixed):
+                values = self.settings[name][1]
+                # Checks are intervals, so the extremes stand for every value (NaN spreads to both).
+                for extreme in (np.min(values), np.max(values)):
+                    variant.replace(**{name: extreme.item()})
+                swept[name] = np.array(values, float)[positions[name][cells]]
+            yield variant, cells, swept
+
+    def _is_number(self, name: str, algorithm: Algorithm) -> bool:
+        if not all(map(_is_real, self.settings[name][1])):
+            return False
+        parts = {
+            n: values[0] for n, (_, values) in self.settings.items() if name.startswith(f"{n}.")
+        }
+        return name in leaf_names(algorithm.replace(**parts, **{name: self.settings[name][1][0]}))
+
+
+def leaf_names(algorithm: Algorithm) -> list[str]:
+    """The dotted path of each traced number."""
+    return [jax.tree_util.keystr(path)[1:] for path, _ in jax.tree.leaves_with_path(algorithm)]
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def labels(values: Sequence[Any]) -> np.ndarray:
+    """Numbers stay numbers; anything else is labelled with its text."""
+    if all(map(_is_real, values)) or all(isinstance(value, bool) for value in values):
+        return np.array(values)
+    return np.array([getattr(value, "__name__", None) or str(value) for value in values], object)
+
+
+def _values(name: Any, values: Any) -> list[Any]:
+    if not isinstance(name, str):
+        raise TypeError(f"A grid's keys are names of settings, got {name!r}.")
+    if isinstance(values, np.ndarray | jax.Array):
+        values = values.tolist()
+    if isinstance(values, str | Mapping | set) or not np.iterable(values) or not len(values):
+        raise TypeError(f"grid[{name!r}] must be a list of at least one value, got {values!r}.")
+    values = [tuple(value) if isinstance(value, list) else value for value in values]
+    seen, counts = np.unique(labels(values), return_counts=True)
+    if counts.max() > 1:
+        raise ValueError(f"grid[{name!r}] has {seen[counts.argmax()]} more than once.")
+    return values
+
+
+def as_design(grid: Any, runs: int) -> Design:
+    if isinstance(grid, Design):
+        sizes = grid.sizes
+    elif grid is None or isinstance(grid, Mapping):
+        grid = grid or {}
+        sizes = {name: len(values) for name, values in grid.items() if hasattr(values, "__len__")}
+    else:
+        raise TypeError(f"grid must be a dict such as {{'F': [0.5, 0.8]}}, got {grid!r}.")
+    if (total := math.prod(sizes.values()) * runs) > MAX_RUNS:
+        factors = " x ".join(f"{size:,} {name}" for name, size in (sizes | {"runs": runs}).items())
+        raise ValueError(
+            f"The grid makes {total:.3g} runs ({factors}), and the limit is {MAX_RUNS:.0e}. "
+            "Use fewer values or runs, or a Sobol design."
+        )
+    if isinstance(grid, Design):
+        return grid
+    return Design(sizes, {name: (name, _values(name, values)) for name, values in grid.items()})
+
+
+def sobol_design(ranges: Mapping[str, Any], n: int, seed: int = 0) -> Design:
+    """`n` cells from a scrambled Sobol sequence, along the dimension "sample".
+
+    Each range is a scalar `Box` (which may be `log` or `integer`), a `(low, high)` tuple, or a
+    list to choose from. A larger `n` keeps the cells of a smaller one.
+    """
+    from scipy.stats import qmc
+
+    n, rng = _checked(ranges, n, seed)
+    return _sampled(ranges, qmc.Sobol(len(ranges), rng=rng).random_base2((n - 1).bit_length())[:n])
+
+
+def random_design(ranges: Mapping[str, Any], n: int, seed: int = 0) -> Design:
+    """Like `sobol_design`, with independent uniform draws."""
+    n, rng = _checked(ranges, n, seed)
+    return _sampled(ranges, rng.random((n, len(ranges))))
+
+
+def _checked(ranges: Any, n: int, seed: int) -> tuple[int, np.random.Generator]:
+    if not isinstance(ranges, Mapping) or not ranges:
+        raise TypeError(f"ranges must be a dict such as {{'F': (0.1, 1.0)}}, got {ranges!r}.")
+    return checks.integer("n", n, 1, 2**22), np.random.default_rng(checks.integer("seed", seed))
+
+
+def _sampled(ranges: Mapping[str, Any], unit: np.ndarray) -> Design:
+    settings = {}
+    for (name, given), u in zip(ranges.items(), unit.T):
+        if isinstance(given, list):
+            options = _values(name, given)
+            values = [options[int(i)] for i in u * len(options)]
+        else:
+            box = Box(*given) if isinstance(given, tuple) and len(given) == 2 else given
+            if not isinstance(box, Box) or box.dim is not None:
+                raise TypeError(f"{name!r} needs a scalar Box, a (low, high) tuple or a list.")
+            with jax.enable_x64():
+                lower, upper = box.limits()
+                values = box.decode(lower + (upper - lower) * u[:, None]).tolist()
+        settings[name] = ("sample", values)
+    return Design({"sample": len(unit)}, settings)

@@ -1,0 +1,91 @@
+"""Tiles of runs, advanced in slices of time so that they can be watched, saved and stopped."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from evojax_core.running.stopping import Stop
+
+Report = dict[str, np.ndarray]  # by variable, with a row for each run
+_SLICE_SECONDS = 0.25
+
+
+@dataclasses.dataclass
+class Halt:
+    """A request from outside the loop to end early."""
+
+    reason: Stop | None = None
+    deadline: float = math.inf
+
+    def requested(self) -> bool:
+        if self.reason is None and time.monotonic() >= self.deadline:
+            self.reason = Stop.max_time
+        return self.reason is not None
+
+
+@dataclasses.dataclass
+class Tile:
+    """Runs that advance together."""
+
+    numbers: np.ndarray  # (runs, leaves): each run's algorithm
+    keys: np.ndarray  # (runs, 2): seed and run, the words of `run_key`
+    carry: Any = None  # their states as a list of arrays; None before they begin
+    generation: int = 0
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+
+@dataclasses.dataclass
+class Pace:
+    """How many generations, summed over runs, take about one slice."""
+
+    generations: float = 1
+
+    def learn(self, generations: int, seconds: float) -> None:
+        fitting = generations * min(_SLICE_SECONDS / max(seconds, 1e-9), 32)
+        # A short slice is mostly overhead, and says nothing against a faster pace.
+        slow = seconds > 2 * _SLICE_SECONDS
+        self.generations = fitting if slow else max(fitting, self.generations)
+
+
+class Engine:
+    """Runs tiles of one job and one kind of algorithm."""
+
+    capacity: int  # runs in a tile, at most
+    wide = False  # whether they run side by side, so that a full tile is the fastest
+    pace: Pace
+    report_shapes: dict[str, Any]  # of one run
+
+    def prepare(self, device: Any) -> None:
+        """Compile, if that is still to do."""
+
+    def advance(self, tile: Tile, until: int, device: Any, halt: Halt) -> Report:
+        """Move the tile's runs on to generation `until`, or to their stop."""
+        raise NotImplementedError
+
+    def checkpoint(self, tile: Tile) -> list[np.ndarray]:
+        """A copy of the tile's carry, which can stand in for it in another process."""
+        raise NotImplementedError
+
+    def slices(self, tile: Tile, device: Any, halt: Halt, stride: int = 0) -> Iterator[Report]:
+        """Advance until every run has stopped, reporting after each slice or `stride`."""
+        self.prepare(device)
+        running = np.ones(len(tile), bool)
+        while running.any():
+            began, before = time.perf_counter(), tile.generation
+            left = halt.deadline - time.monotonic()
+            share = min(max(left, 0) / _SLICE_SECONDS, 1) / running.sum()
+            length = stride or int(min(max(self.pace.generations * share, 1), 2**24))
+            report = self.advance(tile, before + length, device, halt)
+            tile.generation = before + length
+            done = int((report["nit"][running] + 1 - before).clip(0).sum())
+            self.pace.learn(done, time.perf_counter() - began)
+            running = report["stop"] == Stop.running
+            yield report
+            if halt.requested():
+                return

@@ -1,0 +1,169 @@
+"""One answer to one problem."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from evojax_core.core import checks
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.problem import Problem
+from evojax_core.core.random import MAX_SEED
+from evojax_core.core.settings import describe
+from evojax_core.running import devices, results
+from evojax_core.running.engine import Halt, Report, Tile
+from evojax_core.running.progress import Progress, runs_done
+from evojax_core.running.request import Request
+from evojax_core.running.stopping import Stop
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_REASONS = {
+    Stop.running: "Still running.",
+    Stop.target: "Reached the target.",
+    Stop.max_evals: "Used all the evaluations allowed.",
+    Stop.max_generations: "Ran all the generations allowed.",
+    Stop.stall: "Stalled: the best value stopped improving.",
+    Stop.converged: "Converged: the members have met, or their values no longer differ.",
+    Stop.callback: "Stopped by the callback.",
+    Stop.max_time: "Ran out of time.",
+    Stop.interrupted: "Interrupted.",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """`fun` is the objective at `x`, and `nfail` counts evaluations that were not finite."""
+
+    x: Any
+    fun: float
+    success: bool
+    message: str
+    stop: str
+    nfev: int
+    nit: int
+    nfail: int
+    feasible: bool
+    violation: float
+    evals_to_target: int
+    dtype: str
+    algorithm: Algorithm = dataclasses.field(repr=False)
+    history: "xr.Dataset | None" = dataclasses.field(default=None, repr=False)
+
+
+def minimize(
+    fn: Problem | Callable[..., Any],
+    bounds: Any = None,
+    *,
+    algorithm: Algorithm | None = None,
+    args: Any = (),
+    constraints: Any = None,
+    maximize: bool = False,
+    noisy: bool = False,
+    x0: Any = None,
+    seed: int = 0,
+    run: int = 0,
+    dtype: Any = None,
+    history: Any = False,
+    callback: Callable[[Result], Any] | None = None,
+    max_time: float | None = None,
+    progress: bool | None = None,
+    **budgets: Any,
+) -> Result:
+    """Minimise `fn(x, *args)` within `bounds`, or solve a `Problem`.
+
+    The budgets are `max_evals` (by default 10,000 for each dimension), `max_generations`,
+    `target`, `stall` and `until_converged`. `callback` sees the result after each generation, and
+    stops the run by returning true. That, `max_time` seconds or Ctrl-C gives the best so far.
+    The run is number `run` of any sweep with the same `seed`, bit for bit on a CPU.
+    """
+    halt = Halt()
+    if max_time is not None:
+        halt.deadline = time.monotonic() + checks.real("max_time", max_time, 0, open_low=True)
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, got {callback!r}.")
+    key = [checks.integer("seed", seed, 0, MAX_SEED), checks.integer("run", run, 0, MAX_SEED)]
+    problem = _problem(fn, bounds, args, constraints, maximize, noisy)
+    request = Request.of(problem, budgets, x0, dtype, history)
+    algorithm = request.chosen(algorithm)
+    adapted = request.adapted(algorithm)
+    engine = request.engine(request.job(), adapted, runs=1)
+    tile = Tile(np.array([jax.tree.leaves(adapted)], float), np.array([key], np.uint32))
+
+    report, done = None, 0.0
+    try:
+        with Progress(progress, runs=1) as bar:
+            stride = int(callback is not None)
+            for report in engine.slices(tile, devices.local_devices()[0], halt, stride):
+                bar.add(runs_done(report, request.budget) - done)
+                done = runs_done(report, request.budget)
+                if callback is not None and callback(_result(request, algorithm, report, None)):
+                    halt.reason = halt.reason or Stop.callback
+    except KeyboardInterrupt:
+        if report is None:
+            raise
+        halt.reason = Stop.interrupted
+    assert report is not None
+    if problem.noisy and problem.on_host and halt.reason == Stop.callback and not report["stop"][0]:
+        report = engine.advance(tile, 0, None, halt)  # measures the answer
+
+    result = _result(request, algorithm, report, halt.reason)
+    if request.history is None:
+        return result
+    settings = request.described() | {"algorithm": describe(algorithm), "seed": key[0], "run": run}
+    table = {name: values[0] for name, values in report.items()} | {"stop": report["stop"][0]}
+    dataset = results.labelled(
+        request, table, (), {}, results.attributes(request, settings, report)
+    )
+    recorded = [name for name in results.HISTORY if name in dataset]
+    return dataclasses.replace(result, history=dataset[recorded])
+
+
+def _problem(
+    fn: Any, bounds: Any, args: Any, constraints: Any, maximize: bool, noisy: bool
+) -> Problem:
+    if not isinstance(fn, Problem):
+        if bounds is None:
+            raise TypeError("minimize needs bounds: a list of (low, high) pairs, or a space.")
+        return Problem(fn, bounds, args, constraints, maximize=maximize, noisy=noisy)
+    has_args = not (isinstance(args, tuple) and not args)
+    if bounds is not None or has_args or constraints is not None or maximize or noisy:
+        raise TypeError(
+            "A Problem has its own bounds, args, constraints, maximize and noisy: change them with "
+            "problem.replace(...), and give the algorithm as algorithm=."
+        )
+    return fn
+
+
+def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop | None) -> Result:
+    figures = {name: values[0].item() for name, values in report.items() if values.ndim == 1}
+    stop = Stop(figures.pop("stop") or halt or Stop.running)
+    sentences = [_REASONS[stop]]
+    if figures["nfail"] == figures["nfev"] or (
+        figures["feasible"] and not np.isfinite(figures["fun"])
+    ):
+        sentences.append(f"No finite value was found: the objective gave {_name(figures['fun'])}.")
+    elif not figures["feasible"]:
+        sentences.append(
+            f"No feasible point was found: the violation is {figures['violation']:.3g}."
+        )
+    elif not figures["success"]:
+        sentences.append("The target was not reached.")
+    if 0 < figures["nfail"] < figures["nfev"]:
+        sentences.append(f"{figures['nfail']:,} evaluations were NaN or infinite.")
+    return Result(
+        x=request.problem.space.restore(np.array(report["x"][0])),
+        message=" ".join(sentences + request.notes(missed_target=stop != Stop.target)),
+        stop=stop.name,
+        dtype=request.dtype.name,
+        algorithm=algorithm,
+        **figures,
+    )
+
+
+def _name(value: float) -> str:
+    return "NaN" if np.isnan(value) else f"{value:+}"

@@ -1,0 +1,120 @@
+"""What a driver was asked to do, checked before any work."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from evojax_core.algorithms.default import default_algorithm
+from evojax_core.algorithms.noise import for_noise
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.problem import Problem
+from evojax_core.core.settings import describe
+from evojax_core.running.compiled import CompiledEngine
+from evojax_core.running.engine import Engine
+from evojax_core.running.hosted import HostEngine
+from evojax_core.running.history import History, Recorder, as_history
+from evojax_core.running.loop import Job
+from evojax_core.running.objective import Objective, precision, trace_precisely
+from evojax_core.running.stopping import Budget, Limits
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    problem: Problem
+    budget: Budget
+    x0: Any
+    history: History | None
+    objective: Objective | None
+    dtype: np.dtype
+    precision_note: str = ""
+
+    @staticmethod
+    def of(problem: Any, budgets: dict[str, Any], x0: Any, dtype: Any, history: Any) -> "Request":
+        budget, history = checked_budget(problem, budgets), as_history(history)
+        return Request(problem, budget, x0, history, *trace_precisely(problem, dtype))
+
+    def schedule(self) -> tuple[np.ndarray, np.ndarray]:
+        """The generations that the history records, and those that it snapshots."""
+        assert self.history is not None
+        bounds = (self.budget.max_generations, self.budget.max_evals, 2**31 - 2)
+        return self.history.schedule(min(bound for bound in bounds if bound is not None))
+
+    def job(self) -> Job:
+        problem = self.problem
+        with precision(self.dtype):
+            return Job(
+                objective=self.objective,
+                space=problem.space.rounded(self.dtype),
+                x0=None if self.x0 is None else problem.space.encode(self.x0),
+                limits=Limits.of(self.budget, problem, self.dtype),
+                recorder=None if self.history is None else Recorder.of(*self.schedule()),
+                dtype=self.dtype,
+                sign=-1.0 if problem.maximize else 1.0,
+                constrained=bool(problem.constraints),
+                noisy=problem.noisy,
+            )
+
+    def chosen(self, algorithm: Any) -> Algorithm:
+        """The user's algorithm or the default, with the settings that follow from the space."""
+        if algorithm is None:
+            algorithm = default_algorithm(self.problem, self.budget.max_evals)
+        if not isinstance(algorithm, Algorithm):
+            raise TypeError(f"algorithm must be an instance such as DE(), got {algorithm!r}.")
+        return algorithm.suited_to(self.problem.space)
+
+    def adapted(self, algorithm: Algorithm) -> Algorithm:
+        """The algorithm as the loop runs it."""
+        algorithm = algorithm.suited_to(self.problem.space)
+        return for_noise(algorithm, self.problem.space) if self.problem.noisy else algorithm
+
+    def engine(self, job: Job, algorithm: Algorithm, runs: int) -> Engine:
+        """An engine for `runs` runs of an adapted algorithm, or of any with its structure."""
+        if self.problem.on_host:
+            return HostEngine(job, algorithm, self.problem)
+        return CompiledEngine(job, algorithm, runs)
+
+    def notes(self, missed_target: bool) -> list[str]:
+        """What the user should know about the precision of the results."""
+        notes = [self.precision_note] if self.precision_note else []
+        target = self.budget.target
+        if self.dtype == np.float32 and target is not None:
+            with np.errstate(over="ignore"):
+                rounded_away = float(str(np.float32(target))) != target
+            if missed_target or rounded_away or 0 < abs(target) < 1e-6:
+                notes.append(
+                    f"The target {target!r} may be finer than float32 resolves, which is about "
+                    "7 digits of the objective's largest term: check it in float64."
+                )
+        return notes
+
+    def described(self) -> dict[str, Any]:
+        """Everything but the algorithm, as plain data."""
+        problem = self.problem
+        return {
+            "problem": {
+                "name": problem.name,
+                "function": describe(getattr(problem.fn, "fn", problem.fn)),
+                "space": problem.space.described(),
+                "constraints": describe(problem.constraints),
+                "optimum": problem.optimum,
+                "solutions": describe(problem.solutions),
+                "tags": list(problem.tags),
+                "recipe": dict(problem.recipe),
+                "maximize": problem.maximize,
+                "noisy": problem.noisy,
+            },
+            "budget": vars(self.budget),
+            "x0": describe(self.x0),
+            "history": self.history and describe(vars(self.history)),
+            "dtype": self.dtype.name,
+        }
+
+
+def checked_budget(problem: Any, budgets: dict[str, Any]) -> Budget:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"Expected a Problem(fn, space) or problems.get(name), got {problem!r}.")
+    budget = Budget(**budgets).completed(problem.dim)
+    if problem.noisy and isinstance(budget.max_evals, int) and budget.max_evals < 2:
+        raise ValueError("max_evals must be at least 2 for a noisy problem.")
+    return budget
