@@ -30,4 +30,102 @@ from evojax_core.running.minimize import Result, minimize
 from evojax_core.running.run import run
 from evojax_core.running.stopping import Stop
 from evojax_core.running.sweep import sweep
+from evojax_core.storage.datasets import load_results
+from evojax_core.storage.files import StorageError
+from evojax_core.storage.states import load, save
 from evojax_core.version import __version__
+
+if TYPE_CHECKING:
+    from evojax_core.analysis import plot
+    from evojax_core.analysis.comparison import Comparison, compare
+    from evojax_core.analysis.diagnosis import diagnose
+    from evojax_core.analysis.measures import best_settings, characterize, summarize, trials
+    from evojax_core.analysis.study import study
+    from evojax_core.analysis.tables import summary, write_table
+
+# These load pandas, xarray, scipy or matplotlib, so they are imported on first use.
+_ANALYSIS = {
+    "comparison": ("Comparison", "compare"),
+    "diagnosis": ("diagnose",),
+    "measures": ("best_settings", "characterize", "summarize", "trials"),
+    "plot": ("plot",),
+    "study": ("study",),
+    "tables": ("summary", "write_table"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for source, names in _ANALYSIS.items():
+        if name in names:
+            module = importlib.import_module(f"evojax_core.analysis.{source}")
+            return getattr(module, name, module)
+    raise AttributeError(f"module 'evojax_core' has no attribute {name!r}")
+
+
+__all__ = [
+    "BIPOP",
+    "CMAES",
+    "DE",
+    "ES",
+    "GA",
+    "IPOP",
+    "JADE",
+    "LSHADE",
+    "PGPE",
+    "SHADE",
+    "SNES",
+    "Algorithm",
+    "Bits",
+    "Box",
+    "Comparison",
+    "Context",
+    "History",
+    "OpenES",
+    "Outcome",
+    "Permutation",
+    "Portfolio",
+    "Problem",
+    "Record",
+    "Restart",
+    "Result",
+    "Rng",
+    "Scores",
+    "SepCMAES",
+    "Settings",
+    "State",
+    "Stop",
+    "StorageError",
+    "Unbounded",
+    "__version__",
+    "best_settings",
+    "characterize",
+    "choice",
+    "compare",
+    "count",
+    "default_algorithm",
+    "diagnose",
+    "equality",
+    "es_value_and_grad",
+    "host",
+    "load",
+    "load_results",
+    "minimize",
+    "number",
+    "operators",
+    "part",
+    "plot",
+    "problems",
+    "random_design",
+    "run",
+    "run_key",
+    "save",
+    "select",
+    "sobol_design",
+    "stack",
+    "study",
+    "summarize",
+    "summary",
+    "sweep",
+    "trials",
+    "write_table",
+]

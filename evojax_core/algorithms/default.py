@@ -1,6 +1,5 @@
 """What `minimize` runs when it is given no algorithm."""
 
-import math
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -68,7 +67,11 @@ class Portfolio(_Succession):
     first_wide: float = number(4.0, 1)
     growth: float = number(2.0, 1)
     polish_share: float = number(0.03, 0, 1)
-    patience: float = positive(1.0)
+    patience: float = positive(0.5)
+    resign: float = positive(100.0)
+    wide_reach: float = positive(1.0)
+    decades: float = number(1.5)
+    wide_gens: float = number(10.0)
 
     def suited_to(self, space: Space) -> Self:
         return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))
@@ -87,6 +90,10 @@ class Portfolio(_Succession):
 
     def outward(self, notes: Notes, x: Array, domain: Domain) -> Array:
         return magnitudes.expand(x, notes.knee) if domain.bounded else x
+
+    def is_hopeless(self, plan: Plan, attempt: Attempt) -> Array:
+        behind = attempt.best.value - plan.notes.best.value
+        return plan.notes.best.feasible & attempt.best.feasible & (behind > self.resign * attempt.span) & (attempt.span > 0) & (attempt.generation > 10)
 
     def first_plan(self, x0: Array, ctx: Context) -> Plan:
         dim, none = ctx.domain.dim, jnp.zeros(3)
@@ -114,13 +121,13 @@ class Portfolio(_Succession):
         de_budget = jnp.minimum(jnp.minimum(self.de_share * ctx.budget, 10_000 * dim), room)
         de_size = jnp.maximum(self.de_size * 0.18 * dim * jnp.sqrt(de_budget / dim), 12)
         wide = self.rows * self.first_wide * self.growth ** tries[_WIDE]
-        wide = jnp.clip(jnp.minimum(wide, room / (60 + 10 * dim)), self.rows, _WIDEST * self.rows)
+        wide = jnp.clip(jnp.minimum(wide, room / (60 + self.wide_gens * dim)), self.rows, _WIDEST * self.rows)
         size = jnp.floor(jnp.stack([self.rows, wide, de_size])[member])
         budget = jnp.where(member == _DIFFERENTIAL, de_budget, room)
         patience = jnp.where(
             member == _DIFFERENTIAL, jnp.inf, self.patience * stagnation(dim, size)
         )
-        reach = jnp.where(member == _LOCAL, 10 ** (-1.5 * rng.uniform()), 1)
+        reach = jnp.where(member == _LOCAL, 10 ** (-self.decades * rng.uniform()), self.wide_reach)
 
         suggested = magnitudes.suggested(domain, ctx.best_row) | jnp.any(best_knee > 0)
         turn = tries[member] % 2 == (member == _LOCAL)

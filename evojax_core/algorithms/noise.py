@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_core.core.algorithm import Algorithm, Context
-from evojax_core.core.ranking import Scores
-from evojax_core.core.tree import concatenate, select, static, take
-from evojax_core.core.spaces import Space
 from evojax_core.core.random import run_key
+from evojax_core.core.ranking import Scores
+from evojax_core.core.spaces import Space
+from evojax_core.core.tree import concatenate, select, static, take
 
 
 def for_noise(algorithm: Algorithm, space: Space) -> Algorithm:

@@ -35,6 +35,7 @@ class Attempt(Record):
     best: Scores
     improved_at: Array
     convergence: Convergence
+    span: Array  # between the best and the worst value of the last generation's members
 
 
 class Turns(Record):
@@ -62,6 +63,10 @@ class _Succession(Algorithm):
 
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         raise NotImplementedError
+
+    def is_hopeless(self, plan: Plan, attempt: Attempt) -> Any:
+        """Whether to give up an attempt before it converges."""
+        return False
 
     def inner_domain(self, notes: Any, domain: Domain) -> Domain:
         """Where the members search. `outward` maps their rows back."""
@@ -124,21 +129,25 @@ class _Succession(Algorithm):
         attempt = attempt.replace(nfev=attempt.nfev + count, best=best, improved_at=improved_at)
         inner, complete = self._inner(plan, attempt, ctx), search.cursor + count == search.total
 
-        def learn(member: Algorithm, held: tuple[Any, Convergence]) -> tuple[Any, Convergence]:
-            n = member.rows
+        def learn(member: Algorithm, held: tuple[Any, Attempt]) -> tuple[Any, Attempt]:
+            (own, attempt), n = held, member.rows
             scores = select(jnp.arange(n) < search.total, results[:n], ctx.unscored(n))
-            own = member.update(held[0], search.x[:n], scores, inner)
-            judged = members(own, search.x[:n], scores, search.total)
-            return own, held[1].update(*judged, inner.domain)
+            own = member.update(own, search.x[:n], scores, inner)
+            x, scores, active = members(own, search.x[:n], scores, search.total)
+            return own, attempt.replace(
+                generation=attempt.generation + 1,
+                convergence=attempt.convergence.update(x, scores, active, inner.domain),
+                span=jnp.ptp(jnp.where(active, scores.value, scores.value[0])),
+            )
 
-        searches, convergence = list(search.searches), attempt.convergence
+        searches = list(search.searches)
         for i, member in enumerate(self.members(plan.notes, ctx.domain)):
             due = complete & (plan.member == i)
-            searches[i], convergence = when(due, partial(learn, member), (searches[i], convergence))
-        attempt = attempt.replace(generation=attempt.generation + complete, convergence=convergence)
+            searches[i], attempt = when(due, partial(learn, member), (searches[i], attempt))
 
         stalled = attempt.generation - attempt.improved_at > plan.patience
-        ended = complete & (convergence.converged | stalled | (attempt.nfev >= plan.budget))
+        over = attempt.convergence.converged | stalled | self.is_hopeless(plan, attempt)
+        ended = complete & (over | (attempt.nfev >= plan.budget))
         plan, attempt = when(
             ended, lambda held: (self.next_plan(*held, ctx), _new_attempt(ctx)), (plan, attempt)
         )
@@ -154,7 +163,8 @@ class _Succession(Algorithm):
 
 def _new_attempt(ctx: Context) -> Attempt:
     zero = jnp.zeros_like(ctx.nfev)
-    return Attempt(zero, zero, ctx.unscored(1)[0], zero, Convergence.fresh())
+    worst = ctx.unscored(1)[0]
+    return Attempt(zero, zero, worst, zero, Convergence.fresh(), worst.value)
 
 
 def planned(member: Any, x0: Array, budget: Any, patience: Any, notes: Any, ctx: Context) -> Plan:

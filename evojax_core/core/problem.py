@@ -78,7 +78,7 @@ class Problem(Settings):
     name: str = static("")
     solutions: Any = None
     tags: tuple[str, ...] = static(())
-    recipe: tuple[tuple[str, Any], ...] = static(())  # the arguments of `problems.get`
+    recipe: str = static("{}")  # as JSON, the config table that makes this problem again
 
     def check(self) -> None:
         if not callable(self.fn):

@@ -55,7 +55,7 @@ class Settings:
             name, rest = path.split(".", 1)
             inner = getattr(changed, checks.one_of("setting", name, fields(self)))
             if not isinstance(inner, Settings):
-                raise ValueError(f"{path!r} names nothing: {name} is {inner!r}, with no settings.")
+                raise ValueError(f"{path!r} names nothing: {name} is {inner!r}. Choose it first.")
             changed = changed.replace(**{name: inner.replace(**{rest: changes[path]})})
         return changed
 

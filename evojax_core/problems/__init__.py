@@ -1,5 +1,6 @@
 """Built-in problems, by name or by class."""
 
+import json
 from collections.abc import Iterable
 
 import numpy as np
@@ -37,9 +38,7 @@ def get(
         raise ValueError(f"{name} has dim {entry.dim}, got {dim}.")
     seed = checks.integer("seed", seed)
     recipe = {"name": name, "dim": dim, "shifted": shifted, "rotated": rotated, "seed": seed}
-    problem = entry.build(dim, seed).replace(
-        name=name, tags=entry.tags, recipe=tuple(recipe.items())
-    )
+    problem = entry.build(dim, seed).replace(name=name, tags=entry.tags, recipe=json.dumps(recipe))
     return _transformed(problem, shifted, rotated, seed) if shifted or rotated else problem
 
 

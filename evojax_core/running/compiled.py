@@ -177,6 +177,14 @@ class CompiledEngine(Engine):
     def checkpoint(self, tile: Tile) -> list[np.ndarray]:
         return [np.array(array)[: len(tile)] for array in tile.carry]
 
+    def can_resume(self, tile: Tile) -> bool:
+        rows = [array[0] for array in tile.carry]
+        return len(tile) <= self.capacity and same_types(rows, self.program.run_shapes)
+
+
+def same_types(arrays: list[Any], shapes: list[Any]) -> bool:
+    return [(a.shape, a.dtype) for a in arrays] == [(s.shape, s.dtype) for s in shapes]
+
 
 def side_by_side(device: Any) -> bool:
     return device.platform != "cpu"

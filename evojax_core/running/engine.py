@@ -72,6 +72,10 @@ class Engine:
         """A copy of the tile's carry, which can stand in for it in another process."""
         raise NotImplementedError
 
+    def can_resume(self, tile: Tile) -> bool:
+        """Whether a checkpoint has the layout that this engine carries."""
+        raise NotImplementedError
+
     def slices(self, tile: Tile, device: Any, halt: Halt, stride: int = 0) -> Iterator[Report]:
         """Advance until every run has stopped, reporting after each slice or `stride`."""
         self.prepare(device)

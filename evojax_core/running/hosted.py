@@ -12,7 +12,7 @@ from jax import Array
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Host, Problem, violation
 from evojax_core.running import devices
-from evojax_core.running.compiled import Program, program_for
+from evojax_core.running.compiled import Program, program_for, same_types
 from evojax_core.running.engine import Engine, Halt, Pace, Report, Tile
 from evojax_core.running.loop import Job, Run
 from evojax_core.running.objective import scalar
@@ -66,6 +66,10 @@ class HostEngine(Engine):
 
     def checkpoint(self, tile: Tile) -> list[np.ndarray]:
         return [np.array(array) for array in tile.carry]
+
+    def can_resume(self, tile: Tile) -> bool:
+        self.prepare(devices.local_devices()[0])
+        return same_types(tile.carry, self._steps.carry_shapes)
 
     def _evaluate(self, arrays: list[Any], count: int, halt: Halt) -> np.ndarray:
         """Rows of values and violations, and a third row that starts with how many there are.
@@ -131,6 +135,7 @@ class _Steps:
             self.offered, self._packing = len(offer), _Packing(whole)
             results = jax.ShapeDtypeStruct((3, len(offer[1])), program.numbers.dtype)
             packed = jax.eval_shape(self._packing.pack, whole)
+            self.carry_shapes = offer + packed
             exchange = jax.jit(self._exchange, donate_argnums=0).lower(packed, results)
             self.exchange = devices.compile_for(device, exchange)
             self.begin = devices.compile_for(device, jax.jit(self._begin).lower(*given))

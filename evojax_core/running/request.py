@@ -1,6 +1,7 @@
 """What a driver was asked to do, checked before any work."""
 
 import dataclasses
+import json
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from evojax_core.core.problem import Problem
 from evojax_core.core.settings import describe
 from evojax_core.running.compiled import CompiledEngine
 from evojax_core.running.engine import Engine
-from evojax_core.running.hosted import HostEngine
 from evojax_core.running.history import History, Recorder, as_history
+from evojax_core.running.hosted import HostEngine
 from evojax_core.running.loop import Job
 from evojax_core.running.objective import Objective, precision, trace_precisely
 from evojax_core.running.stopping import Budget, Limits
@@ -100,7 +101,7 @@ class Request:
                 "optimum": problem.optimum,
                 "solutions": describe(problem.solutions),
                 "tags": list(problem.tags),
-                "recipe": dict(problem.recipe),
+                "recipe": json.loads(problem.recipe),
                 "maximize": problem.maximize,
                 "noisy": problem.noisy,
             },

@@ -14,12 +14,12 @@ from evojax_core.running.engine import Report
 from evojax_core.running.history import CURVES
 from evojax_core.running.request import Request
 from evojax_core.running.stopping import Stop
+from evojax_core.storage.files import FORMAT_VERSION
 from evojax_core.version import __version__
 
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT_VERSION = 1
 HISTORY = (*CURVES, "evals", "population")
 _STOP_NAMES = np.array([reason.name for reason in Stop], object)
 _OWN_DIMS = {

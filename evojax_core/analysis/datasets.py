@@ -1,0 +1,32 @@
+"""Reading what a sweep's dataset says about itself."""
+
+import json
+from typing import Any
+
+import xarray as xr
+
+
+def settings_of(results: xr.Dataset) -> dict[str, Any]:
+    return json.loads(results.attrs["settings"])
+
+
+def grid_dims(results: xr.Dataset) -> list[str]:
+    """The dimensions along which settings vary."""
+    variable = results["fun"] if "fun" in results else results["best_f"]
+    return [str(dim) for dim in variable.dims if dim not in ("run", "generation")]
+
+
+def per_run(results: xr.Dataset, **more: Any) -> Any:
+    """A DataFrame with a row for each run: its settings, "run", and its scalar results."""
+    dims = results["fun"].dims
+    scalars = [name for name, variable in results.data_vars.items() if variable.dims == dims]
+    frame = results[scalars].assign(more).to_dataframe(dims).reset_index()
+    swept = [name for name in settings_of(results)["grid"] if name in frame and name not in dims]
+    return frame[[*grid_dims(results), *swept, "run", *scalars, *more]]
+
+
+def with_history(results: Any) -> xr.Dataset:
+    dataset = results if isinstance(results, xr.Dataset) else getattr(results, "history", None)
+    if dataset is None or "best_f" not in dataset:
+        raise ValueError("These results have no history: run with history=True.")
+    return dataset

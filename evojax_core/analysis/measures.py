@@ -1,0 +1,121 @@
+"""Success rate, CPEM, GNE and expected running time."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import stats
+
+from evojax_core.analysis.datasets import per_run, settings_of
+from evojax_core.analysis.diagnosis import DIAGNOSES, diagnose
+from evojax_core.analysis.study import TOLERANCE, characterization
+from evojax_core.core.algorithm import EVALS_PER_DIMENSION, Algorithm
+
+
+def characterize(
+    algorithm: Algorithm | None,
+    problems: Any,
+    grid: Any = None,
+    *,
+    tolerance: float = TOLERANCE,
+    **options: Any,
+) -> pd.DataFrame:
+    """A row of measures for each problem, and for each cell of `grid` if there is one.
+
+    By default there are 25 `runs` of 10,000 evaluations for each dimension, and a run is solved
+    within `tolerance` of the optimum. The other options are those of `study`.
+    """
+    return summarize(
+        trials(characterization(algorithm, problems, grid=grid, tolerance=tolerance, **options))
+    )
+
+
+def trials(datasets: Sequence[xr.Dataset]) -> pd.DataFrame:
+    """A row for each run of a study. The columns before "run" say what was run."""
+    frames = [_trials(dataset) for dataset in datasets]
+    keys = dict.fromkeys(key for frame in frames for key in key_columns(frame))
+    table = pd.concat(frames, ignore_index=True)
+    return table[[*keys, *(column for column in table if column not in keys)]]
+
+
+def key_columns(runs: pd.DataFrame) -> list[str]:
+    return list(runs.columns[: list(runs.columns).index("run")])
+
+
+def _trials(results: xr.Dataset) -> pd.DataFrame:
+    settings, about = settings_of(results), json.loads(results.attrs["study"])
+    problem, dim = settings["problem"], results.sizes["coordinate"]
+    sign = -1 if problem["maximize"] else 1
+    optimum = np.nan if problem["optimum"] is None else problem["optimum"]
+    error = (sign * (results["fun"].astype(float) - optimum)).where(results["feasible"], np.inf)
+    error = error.where(np.isfinite(results["fun"]), np.inf)
+    solved = (results["stop"] == "target") & results["success"]
+    evals = xr.where(solved, results["evals_to_target"], results["nfev"])
+    budget = settings["budget"]["max_evals"] or EVALS_PER_DIMENSION * dim
+    measures = {
+        "cost": sign * results["fun"],
+        "error": error,
+        "solved": solved,
+        "runtime": evals,
+        "cpem": xr.where(solved, (about["tolerance"] or 0) * evals / budget, error),
+        "gne": (results["fun"].dims, _gne(results["x"].values, problem)),
+    }
+    if "best_f" in results:
+        measures["diagnosis"] = diagnose(results)
+    frame = per_run(results, **measures)
+    classes = [tag for tag in problem["tags"] if tag not in ("separable", "scalable", "benchmark")]
+    labels = about["labels"] | {"class": ", ".join(classes) or "other"}
+    leading = {
+        k: str(v) if isinstance(v, list | dict) else v for k, v in labels.items() if k not in frame
+    }
+    return frame.assign(**leading)[[*leading, *frame.columns]]
+
+
+def _gne(x: np.ndarray, problem: dict[str, Any]) -> np.ndarray:
+    """The RMS distance to the nearest solution, with each coordinate mapped onto [-1, 1]."""
+    if problem["solutions"] is None or "lower" not in problem["space"]:
+        return np.full(x.shape[:-1], np.nan)
+    width = np.subtract(problem["space"]["upper"], problem["space"]["lower"])
+    offsets = 2 * (x[..., None, :] - np.array(problem["solutions"])) / np.where(width > 0, width, 1)
+    return np.sqrt(np.mean(offsets**2, axis=-1)).min(axis=-1)
+
+
+def summarize(runs: pd.DataFrame) -> pd.DataFrame:
+    """The measures for each set of runs in a table of `trials`."""
+    keys = key_columns(runs)
+    groups = runs.groupby(keys, sort=False, dropna=False)
+    return pd.DataFrame([dict(zip(keys, key)) | _measures(group) for key, group in groups])
+
+
+def _measures(runs: pd.DataFrame) -> dict[str, Any]:
+    solved = int(runs["solved"].sum())
+    interval = stats.binomtest(solved, len(runs)).proportion_ci(0.95, method="wilson")
+    row = {
+        "runs": len(runs),
+        "sr": solved / len(runs),
+        "sr_low": interval.low,
+        "sr_high": interval.high,
+    }
+    for name in ("cpem", "gne"):
+        row[f"{name}_mean"], row[f"{name}_std"] = runs[name].mean(), _std(runs[name].to_numpy())
+    row["cpem_solved"] = runs["cpem"][runs["solved"]].mean()
+    row["ert"] = runs["runtime"].sum() / solved if solved else np.inf
+    row["fun_median"] = runs["fun"].median()
+    if "diagnosis" in runs:
+        row |= {name: int((runs["diagnosis"] == name).sum()) for name in DIAGNOSES[1:]}
+    return row
+
+
+def _std(values: np.ndarray) -> float:
+    """With divisor n, and scaled first: errors can be too large to square."""
+    scale = np.abs(values).max()
+    return float(scale * np.std(values / scale) if 0 < scale < np.inf else scale)
+
+
+def best_settings(table: pd.DataFrame) -> pd.DataFrame:
+    """The best row of `characterize`'s table for each problem: by success rate, ERT, then CPEM."""
+    ranked = table.sort_values(["sr", "ert", "cpem_mean"], ascending=[False, True, True])
+    return ranked.drop_duplicates(["algorithm", "problem", "dim"]).sort_index()

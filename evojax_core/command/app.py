@@ -1,0 +1,129 @@
+"""The `evojax-core` command. Heavy imports wait until the config has been checked."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import typer
+
+from evojax_core.command.config import Config, read_config
+from evojax_core.command.loading import referenced
+from evojax_core.running.sweep import sweep
+from evojax_core.storage.datasets import load_results
+
+app = typer.Typer(
+    help="Evolutionary optimisation on JAX.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `run` wrote.")]
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Report bad input in a line. An error in the user's own code keeps its traceback."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command resumes from what was saved.", err=True)
+        raise typer.Exit(130) from None
+    except (ValueError, TypeError, OSError, MemoryError) as error:
+        if getattr(error, "__notes__", None):
+            raise
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+
+
+def _cache_compilations() -> None:
+    if jax.config.jax_compilation_cache_dir is None:
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        jax.config.update("jax_compilation_cache_dir", str(Path(home, "evojax-core")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
+
+
+@app.command()
+def run(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG.toml")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to save, and to resume from.")],
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Join other processes here.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(help="How many join.")] = None,
+    process_id: Annotated[int | None, typer.Option(help="This one's number, from 0.")] = None,
+) -> None:
+    """Run the experiment in a config. Tasks that Slurm's srun starts share the work."""
+    with _plain_errors():
+        if coordinator or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+            jax.distributed.initialize(coordinator, processes, process_id)
+        _cache_compilations()
+        plan = read_config(config)
+        results = _perform(plan, out)
+        if jax.process_index() == 0:
+            from evojax_core.command.report import write_report
+
+            write_report(results, out, plan.cases[0][0])
+
+
+def _perform(config: Config, out: Path) -> Any:
+    options = config.options | {"out": out, "progress": True}
+    algorithm = next(iter(config.algorithms.values()))
+    if config.task == "sweep":
+        return sweep(config.cases[0][0], algorithm, **options)
+    from evojax_core.analysis.study import characterization, study
+
+    if config.task == "compare":
+        return study(config.algorithms, config.cases, extra={"alpha": config.alpha}, **options)
+    return characterization(
+        algorithm, config.cases, extra={"published": config.published}, **options
+    )
+
+
+@app.command()
+def report(folder: Folder) -> None:
+    """Redraw the tables and plots from saved results."""
+    from evojax_core.command.report import write_report
+
+    with _plain_errors():
+        _cache_compilations()
+        write_report(load_results(folder), folder if folder.is_dir() else folder.parent)
+
+
+@app.command()
+def verify(
+    folder: Folder,
+    sample: Annotated[int, typer.Option(min=1, help="How many runs to repeat.")] = 8,
+    problem: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="The Problem, if no config made it.")
+    ] = None,
+) -> None:
+    """Repeat some saved runs and compare their bits. This runs the code that the results name."""
+    from evojax_core.command.verify import changed_environment, rerun_sample
+
+    with _plain_errors():
+        _cache_compilations()
+        results = load_results(folder)
+        sweeps = results if isinstance(results, list) else [results]
+        matches = []
+        for name, differences in rerun_sample(
+            sweeps, sample, problem and referenced(problem, Path())
+        ):
+            typer.echo(f"{name}: {'; '.join(differences) or 'identical'}")
+            matches.append(not differences)
+    typer.echo(f"{sum(matches)} of {len(matches)} runs match bit for bit.")
+    if not all(matches):
+        for change in changed_environment(sweeps[0]):
+            typer.echo(f"Since the results were made: {change}.")
+        raise typer.Exit(1)
+
+
+@app.command("list")
+def list_() -> None:
+    """Show the built-in problems, and the algorithms with their settings."""
+    from evojax_core.command.listing import listing
+
+    typer.echo(listing())

@@ -1,0 +1,153 @@
+"""Reading a TOML config into a call of `sweep` or `study`."""
+
+import dataclasses
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evojax_core import problems
+from evojax_core.command import loading
+from evojax_core.command.loading import ConfigError, listed, table, within
+from evojax_core.core import checks
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.problem import Problem
+from evojax_core.core.settings import fields
+from evojax_core.core.spaces import Box
+from evojax_core.running.design import as_design, random_design, sobol_design
+from evojax_core.running.history import as_history
+from evojax_core.running.stopping import Budget
+
+MAX_BYTES = 2**20
+_COMMON = ("task", "runs", "seed", "dtype", "history", "budget", "grid", "design", "problem")
+_KEYS = {
+    "sweep": (*_COMMON, "algorithm", "x0"),
+    "characterize": (*_COMMON, "algorithm", "problems", "tolerance"),
+    "compare": (*_COMMON, "algorithms", "problems", "tolerance", "alpha"),
+}
+_DESIGNS = {"sobol": sobol_design, "random": random_design}
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    task: str
+    algorithms: dict[str, Algorithm | None]
+    cases: list[tuple[Problem, dict[str, Any]]]
+    options: dict[str, Any]  # the driver's keywords
+    alpha: float
+    published: list[dict[str, float]]  # for each case, figures to print beside the measured ones
+
+
+def read_config(path: Path) -> Config:
+    """Everything that can be checked without tracing the objective is checked here."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ConfigError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a config.")
+    with within(str(path)):
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ValueError("is not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
+        return _config(tomllib.loads(text), path.parent)
+
+
+def _config(spec: dict[str, Any], folder: Path) -> Config:
+    task = checks.one_of("task", spec.get("task", "sweep"), _KEYS)
+    for key in spec:
+        if key not in _KEYS[task] and (tasks := [t for t in _KEYS if key in _KEYS[t]]):
+            raise ValueError(f'{key} does not apply to a {task}; it needs task = "{tasks[0]}".')
+    table(spec, _KEYS[task])
+    options = {
+        key: spec[key] for key in ("runs", "seed", "dtype", "x0", "tolerance") if key in spec
+    }
+    if options.get("tolerance") is False:
+        options["tolerance"] = None
+    options["history"] = True
+    with within("history"):
+        if "history" in spec:
+            options["history"] = as_history(spec["history"])
+        elif task == "characterize":
+            del options["history"]
+    with within("[budget]"):
+        budgets = table(spec.get("budget", {}), fields(Budget))
+        Budget(**budgets)
+    algorithms = _algorithms(spec, folder)
+    cases, published = _cases(spec, folder)
+    grid = _grid(spec, folder, checks.integer("runs", spec.get("runs", 25), 1))
+    alpha = checks.real("alpha", spec.get("alpha", 0.05), 0, 1, open_low=True)
+    return Config(task, algorithms, cases, options | budgets | {"grid": grid}, alpha, published)
+
+
+def _algorithms(spec: dict[str, Any], folder: Path) -> dict[str, Algorithm | None]:
+    if spec.get("task") != "compare":
+        with within("[algorithm]"):
+            return {"": loading.algorithm_from(spec.get("algorithm", {"name": "default"}), folder)}
+    algorithms = {}
+    with within("[algorithms]"):
+        labelled = table(spec.get("algorithms", {}))
+        if len(labelled) < 2:
+            raise ValueError("a comparison needs two or more [algorithms.LABEL] tables.")
+    for label, given in labelled.items():
+        with within(f"[algorithms.{label}]"):
+            algorithms[label] = loading.algorithm_from(given, folder)
+    return algorithms
+
+
+def _cases(spec: dict[str, Any], folder: Path) -> tuple[list[Any], list[dict[str, float]]]:
+    if ("problem" in spec) == ("problems" in spec) or spec.get("problems") == []:
+        raise ValueError("needs one [problem] table or, in a study, a list of problems.")
+    if "problem" in spec:
+        with within("[problem]"):
+            return [(loading.problem_from(spec["problem"], folder), {})], [{}]
+    cases, published = [], []
+    for number, given in enumerate(listed(spec["problems"]), 1):
+        with within(f"problems, entry {number}"):
+            given = table(given)
+            with within("settings"):
+                settings = loading.dotted(
+                    loading.resolved(table(given.pop("settings", {})), folder)
+                )
+            with within("published"):
+                figures = {
+                    k: checks.real(k, v) for k, v in table(given.pop("published", {})).items()
+                }
+            if "class" in given:
+                dims = listed(table(given, ("class", "dims")).get("dims", [10, 30, 50]))
+                found = problems.select(*listed(given["class"]), dims=dims)
+            else:
+                found = [loading.problem_from(given, folder)]
+        cases += [(problem, settings) for problem in found]
+        published += [figures] * len(found)
+    return cases, published
+
+
+def _grid(spec: dict[str, Any], folder: Path, runs: int) -> Any:
+    if "design" in spec:
+        with within("[design]"):
+            if "grid" in spec:
+                raise ValueError("cannot be combined with [grid].")
+            design = table(spec["design"], ("kind", "n", "seed", "ranges"))
+            sample = _DESIGNS[checks.one_of("kind", design.get("kind", "sobol"), _DESIGNS)]
+            ranges = loading.dotted(loading.resolved(table(design.get("ranges", {})), folder))
+            for name, given in ranges.items():
+                with within(name):
+                    ranges[name] = Box(**given) if isinstance(given, dict) else given
+            return as_design(sample(ranges, design.get("n", 64), design.get("seed", 0)), runs)
+    with within("[grid]"):
+        grid = loading.dotted(loading.resolved(table(spec.get("grid", {})), folder))
+        for name, given in grid.items():
+            if isinstance(given, dict):
+                with within(name):
+                    grid[name] = _steps(table(given, ("from", "to", "steps", "log")))
+        return as_design(grid, runs)
+
+
+def _steps(spec: dict[str, Any]) -> np.ndarray:
+    is_log = checks.boolean("log", spec.get("log", False))
+    least = 0 if is_log else -np.inf
+    first, last = (checks.real(key, spec.get(key), least, open_low=True) for key in ("from", "to"))
+    steps = checks.integer("steps", spec.get("steps"), 1, 10**6)
+    values = (np.geomspace if is_log else np.linspace)(first, last, steps)
+    # To 12 digits, so that a label reads 0.3 and not 0.30000000000000004.
+    scale = 10.0 ** (11 - np.floor(np.log10(np.where(values == 0, 1, abs(values)))))
+    return np.round(values * scale) / scale

@@ -1,0 +1,176 @@
+"""Problems and algorithms from plain data, as configs and stored results describe them."""
+
+import contextlib
+import functools
+import importlib.util
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from evojax_core import problems
+from evojax_core.core import checks
+from evojax_core.core.algorithm import ALGORITHMS, Algorithm
+from evojax_core.core.problem import Problem, equality, host
+from evojax_core.core.settings import build
+from evojax_core.core.spaces import Bits, Box, Permutation, Space, as_space
+
+_BUILT_IN = ("name", "dim", "shifted", "rotated", "seed", "lower", "upper")
+_BOX = ("lower", "upper", "dim", "log", "integer")
+_SPACES = ("bits", "permutation", "space")
+_OWN = ("function", "args", "constraints", "equalities", "host", "vectorized", "folder")
+_DECLARED = ("name", "optimum", "maximize", "noisy")
+
+
+class ConfigError(ValueError):
+    """A config asks for something impossible."""
+
+
+@contextlib.contextmanager
+def within(key: str) -> Iterator[None]:
+    """Prefix errors with the key that they are about."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{key}: {error}") from error
+
+
+def table(value: Any, keys: Iterable[str] | None = None) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise TypeError(f"must be a table, got {value!r}.")
+    for key in value if keys is not None else ():
+        checks.one_of("key", key, dict.fromkeys(keys or ()))
+    return dict(value)
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def is_reference(value: Any) -> bool:
+    return isinstance(value, str) and ".py:" in value
+
+
+def referenced(reference: Any, folder: Path) -> Any:
+    """The object that "file.py:name" names. The file's path starts at `folder`."""
+    if not is_reference(reference):
+        raise ValueError(f'expected "file.py:function", got {reference!r}.')
+    file, _, name = reference.strip().replace("\\", "/").rpartition(":")
+    module = _module((folder / file).resolve())
+    public = [name for name in vars(module) if not name.startswith("__")]
+    return getattr(module, checks.one_of(f"name in {file}", name, public))
+
+
+@functools.cache
+def _module(path: Path) -> Any:
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}.")
+    # Named by its path, so that stored settings refer to its functions as a config would.
+    spec = importlib.util.spec_from_file_location(str(path), path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))  # for the modules beside it
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise RuntimeError(f"{path} failed to load.") from error
+    return module
+
+
+def problem_from(given: Any, folder: Path) -> Problem:
+    if "function" in table(given):
+        problem = _own_problem(table(given, _OWN + _DECLARED + _BOX + _SPACES), folder)
+        given = {"folder": str(folder.resolve())} | given
+    else:
+        spec = table(given, (*_BUILT_IN, "function"))
+        if "name" not in spec:
+            raise ValueError('needs the name of a built-in problem, or function = "file.py:name".')
+        bounds = {key: spec.pop(key) for key in ("lower", "upper") if key in spec}
+        problem = problems.get(**spec)
+        if bounds:
+            problem = _within_bounds(problem, problem.space.replace(**bounds))
+    return problem.replace(recipe=json.dumps(given))
+
+
+def _within_bounds(problem: Problem, box: Box) -> Problem:
+    """A built-in problem on another box, where its optimum may no longer be the best value."""
+    known = [] if problem.solutions is None else problem.solutions
+    inside = [x for x in known if ((x >= box.lower) & (x <= box.upper)).all()]
+    optimum = problem.optimum if inside else None
+    return problem.replace(space=box, optimum=optimum, solutions=inside or None)
+
+
+def _own_problem(spec: dict[str, Any], folder: Path) -> Problem:
+    folder = Path(spec.get("folder", folder))
+    with within("function"):
+        fn = referenced(spec["function"], folder)
+    declared = {key: spec[key] for key in _DECLARED if key in spec}
+    if isinstance(fn, Problem):
+        table(spec, ("function", "folder", *_DECLARED))
+        return fn.replace(**declared)
+    vectorized = checks.boolean("vectorized", spec.get("vectorized", False))
+    if checks.boolean("host", spec.get("host", False)) or vectorized:
+        fn = host(fn, vectorized=vectorized)
+    with within("constraints"):
+        constraints = [referenced(item, folder) for item in listed(spec.get("constraints", []))]
+    with within("equalities"):
+        constraints += [equality(referenced(i, folder)) for i in listed(spec.get("equalities", []))]
+    return Problem(fn, _space(spec), tuple(listed(spec.get("args", []))), constraints, **declared)
+
+
+def _space(spec: dict[str, Any]) -> Space:
+    box = {key: spec[key] for key in _BOX if key in spec}
+    if bool(box) + sum(key in spec for key in _SPACES) != 1:
+        raise ValueError("needs one space: lower and upper, or bits, permutation or space.")
+    if "space" in spec:
+        with within("space"):
+            named = table(spec["space"]).items()
+            return as_space(
+                {k: _box(table(v, _BOX)) if isinstance(v, dict) else v for k, v in named}
+            )
+    if not box:
+        kind = "bits" if "bits" in spec else "permutation"
+        with within(kind):
+            return Bits(spec[kind]) if kind == "bits" else Permutation(spec[kind])
+    space = _box(box)
+    if space.dim is None:
+        raise ValueError("needs a dim, or lists for lower and upper.")
+    return space
+
+
+def _box(spec: dict[str, Any]) -> Box:
+    if missing := [key for key in ("lower", "upper") if key not in spec]:
+        raise ValueError(f"needs {' and '.join(missing)}.")
+    return Box(**spec)
+
+
+def resolved(value: Any, folder: Path) -> Any:
+    """`value` with each "file.py:name" in it replaced by what it names."""
+    if isinstance(value, dict):
+        return {key: resolved(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [resolved(item, folder) for item in value]
+    return referenced(value, folder) if is_reference(value) else value
+
+
+def dotted(settings: dict[str, Any]) -> dict[str, Any]:
+    """TOML reads `mutation.sigma = 1` as a table; this makes such tables dotted paths again."""
+    flat = {}
+    for key, value in settings.items():
+        if isinstance(value, dict) and not value.keys() & {"name", "from", "to", "lower", "upper"}:
+            flat |= {f"{key}.{inner}": item for inner, item in dotted(table(value)).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def algorithm_from(given: Any, folder: Path) -> Algorithm | None:
+    spec = dotted(resolved(table(given), folder))
+    if spec == {"name": "default"}:
+        return None
+    paths = {key: spec.pop(key) for key in list(spec) if "." in key}
+    algorithm = build("algorithm", spec, ALGORITHMS)
+    if not isinstance(algorithm, Algorithm):
+        raise TypeError(f"{given['name']} is not an Algorithm.")
+    return algorithm.replace(**paths)

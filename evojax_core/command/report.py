@@ -1,0 +1,120 @@
+"""The tables and plots of an output folder."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import xarray as xr
+from tabulate import tabulate
+
+from evojax_core import problems
+from evojax_core.analysis import measures, plot, tables
+from evojax_core.analysis.comparison import Comparison
+from evojax_core.analysis.datasets import grid_dims, settings_of
+from evojax_core.command.loading import problem_from
+from evojax_core.core.problem import Problem
+from evojax_core.storage.files import atomically
+
+Plots = Iterator[tuple[str, Callable[[], Any]]]
+_PRINTED_ROWS = 100
+_PLOTTED_PROBLEMS = 12
+_DETAILS = ["class", "sr_low", "sr_high", "cpem_std", "gne_std", "cpem_solved"]
+_UNPRINTED = {"summary": _DETAILS, "best": _DETAILS, "tests": ["class", "p"]}
+
+
+def write_report(results: Any, folder: Path, problem: Problem | None = None) -> None:
+    """Write the tables and plots of a sweep or a study, and print the main tables."""
+    plt.switch_backend("agg")
+    if isinstance(results, xr.Dataset):
+        made = {"summary": tables.summary(results)}
+        plots = _sweep_plots(results, problem or _built_in(results))
+    else:
+        made, plots = _study_tables(results), _study_plots(results)
+        tables.write_table(measures.trials(results), folder / "runs.csv")
+    for name, table in made.items():
+        for ending in tables.FORMATS if len(table) <= 10_000 else [".csv"]:
+            tables.write_table(table, folder / f"{name}{ending}")
+        _print_table(name, table)
+    for name, draw in plots:
+        try:
+            figure = draw()
+        except plot.TooManyCells:
+            print(f"No {name}.png: there are too many cells to draw.")
+            continue
+        with atomically(folder / f"{name}.png") as scratch:
+            figure.savefig(scratch, format="png", dpi=130)
+        plt.close(figure)
+    sweeps = results if isinstance(results, list) else [results]
+    for note in {sweep.attrs["notes"] for sweep in sweeps} - {""}:
+        print(note)
+    print(f"\nResults, tables and plots are in {folder}")
+
+
+def _print_table(name: str, table: pd.DataFrame) -> None:
+    rows = tables.cells(table.head(_PRINTED_ROWS).drop(columns=_UNPRINTED.get(name, []), errors="ignore"))
+    print(f"\n{tabulate(rows, 'firstrow', disable_numparse=True)}")
+    if len(table) > _PRINTED_ROWS:
+        print(f"... and {len(table) - _PRINTED_ROWS:,} more rows in {name}.csv")
+
+
+def _built_in(results: xr.Dataset) -> Problem | None:
+    """The problem, unless building it would run the user's code."""
+    recipe = settings_of(results)["problem"]["recipe"]
+    is_built_in = "function" not in recipe and recipe.get("name") in problems.names()
+    return problem_from(recipe, Path()) if is_built_in else None
+
+
+def _sweep_plots(results: xr.Dataset, problem: Problem | None) -> Plots:
+    if "sample" in results.dims:
+        yield "sensitivity", partial(plot.sensitivity, results)
+    elif grid_dims(results):
+        yield "heatmap", partial(plot.heatmap, results)
+    if "best_f" in results:
+        yield from _curve_plots(results, "")
+    if "population" in results and results.sizes["coordinate"] == 2:
+        yield "population", partial(plot.population, results, problem)
+
+
+def _curve_plots(results: Any, suffix: str, x: str = "generation") -> Plots:
+    yield f"convergence{suffix}", partial(plot.convergence, results, x)
+    yield f"diversity{suffix}", partial(plot.diversity, results, x)
+    yield f"fitness_std{suffix}", partial(plot.diversity, results, x, "std_f")
+
+
+def _study_tables(sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
+    about = json.loads(sweeps[0].attrs["study"])
+    if len({json.loads(sweep.attrs["study"])["labels"]["algorithm"] for sweep in sweeps}) > 1:
+        comparison = Comparison.of(sweeps, about.get("alpha", 0.05))
+        return {
+            "summary": comparison.table,
+            "tests": comparison.tests,
+            "classes": comparison.classes,
+        }
+    table = measures.summarize(measures.trials(sweeps))
+    cells = len(table) // len(sweeps)
+    published = pd.DataFrame(about.get("published", []))
+    for name in published:
+        place = list(table.columns).index(name) + 1 if name in table else len(table.columns)
+        table.insert(place, f"published_{name}", published[name].repeat(cells).to_numpy())
+    return {"summary": table} | ({"best": measures.best_settings(table)} if cells > 1 else {})
+
+
+def _study_plots(sweeps: list[xr.Dataset]) -> Plots:
+    runs = measures.trials(sweeps)
+    if runs["solved"].any():
+        yield "ecdf", partial(plot.ecdf, runs)
+    by_problem: dict[str, dict[str, xr.Dataset]] = {}
+    for sweep in sweeps:
+        labels = json.loads(sweep.attrs["study"])["labels"]
+        algorithm = labels.pop("algorithm")
+        name = re.sub(r"\W+", "_", "_".join(map(str, labels.values())))[:80]
+        by_problem.setdefault(name, {})[algorithm] = sweep
+    if len(by_problem) <= _PLOTTED_PROBLEMS and "best_f" in sweeps[0]:
+        for name, own in by_problem.items():
+            results = own if len(own) > 1 else next(iter(own.values()))
+            yield from _curve_plots(results, f"_{name}" * (len(by_problem) > 1), "evals")

@@ -1,0 +1,106 @@
+"""Working through sweeps' tiles on a thread for each core or device."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from evojax_core.running import cluster, devices, journal
+from evojax_core.running.engine import Halt
+from evojax_core.running.experiment import Experiment, Task
+from evojax_core.running.journal import Journal
+from evojax_core.running.progress import Progress, runs_done
+from evojax_core.running.stopping import Stop
+
+
+def complete(
+    experiments: Sequence[Experiment], folders: Sequence[Path] | None, progress: bool | None
+) -> None:
+    """Fill the experiments' tables, resuming from and saving to `folders` if there are any."""
+    for experiment in experiments:
+        cluster.agree(experiment)
+    journals = [Journal(*pair) for pair in zip(folders or [], experiments)]
+    shares = [
+        _Share(experiment, journals[i] if journals else None)
+        for i, experiment in enumerate(experiments)
+    ]
+    runs = sum(share.runs for share in shares)
+    if runs:
+        with Progress(progress if jax.process_index() == 0 else False, runs) as bar:
+            _work_through(shares, bar)
+    for experiment in experiments:
+        cluster.gather(experiment)
+
+
+class _Share:
+    """What this process has left to do of one experiment."""
+
+    def __init__(self, experiment: Experiment, saved: Journal | None) -> None:
+        self.experiment, self.journal = experiment, saved
+        self.wanted = ~experiment.finished & (cluster.owners(experiment) == jax.process_index())
+        self.runs = int(self.wanted.sum())
+        groups = [g for g in experiment.groups if self.wanted[experiment.rows_of(g)].any()]
+        self.engines = [group.engine for group in groups]
+
+    def tasks(self, workers: int) -> Iterator[Task]:
+        for task in self.journal.resumable() if self.journal else ():
+            if self.wanted[task.rows].any():
+                self.wanted[task.rows] = False
+                yield task
+        yield from self.experiment.tasks(self.wanted, workers)
+
+    def perform(self, task: Task, device: Any, halt: Halt, bar: Progress) -> None:
+        request, done, saved_at = self.experiment.request, 0.0, time.monotonic()
+        for report in task.group.engine.slices(task.tile, device, halt):
+            before, done = done, runs_done(report, request.budget)
+            bar.add(done - before)
+            if halt.requested() and request.problem.on_host:
+                return  # a generation was cut short, so this is no longer the seed's run
+            if (report["stop"] != Stop.running).all():
+                self.experiment.enter(task.rows, report)
+                if self.journal:
+                    self.journal.finish(task, report)
+            elif self.journal and (
+                halt.requested() or time.monotonic() - saved_at >= journal.CHECKPOINT_SECONDS
+            ):
+                self.journal.checkpoint(task)
+                saved_at = time.monotonic()
+
+
+def _work_through(shares: list[_Share], bar: Progress) -> None:
+    # A host function brings its own executor, and may not be safe to call from other threads.
+    on_host = any(share.experiment.request.problem.on_host for share in shares)
+    workers, halt, lock = devices.workers()[: 1 if on_host else None], Halt(), threading.Lock()
+    engines = (engine for share in shares for engine in share.engines)
+    tasks = ((share, task) for share in shares for task in share.tasks(len(workers)))
+
+    def dealt(items: Iterator[Any]) -> Iterator[Any]:
+        while not halt.requested():
+            with lock:
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
+    def work(device: Any) -> None:
+        for engine in dealt(engines):  # so that different programs compile side by side
+            engine.prepare(device)
+        for share, task in dealt(tasks):
+            share.perform(task, device, halt, bar)
+
+    if on_host:
+        work(workers[0])
+        if halt.requested():
+            raise KeyboardInterrupt
+        return
+    with ThreadPoolExecutor(len(workers)) as pool:
+        try:
+            for worker in as_completed([pool.submit(work, device) for device in workers]):
+                worker.result()
+        except BaseException:
+            halt.reason = Stop.interrupted
+            raise

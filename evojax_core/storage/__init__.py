@@ -1,0 +1,1 @@
+"""Files: saved states, results, and the folders that sweeps resume from."""
