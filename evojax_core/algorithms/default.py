@@ -93,7 +93,13 @@ class Portfolio(_Succession):
 
     def is_hopeless(self, plan: Plan, attempt: Attempt) -> Array:
         behind = attempt.best.value - plan.notes.best.value
-        return plan.notes.best.feasible & attempt.best.feasible & (behind > self.resign * attempt.span) & (attempt.span > 0) & (attempt.generation > 10)
+        return (
+            plan.notes.best.feasible
+            & attempt.best.feasible
+            & (behind > self.resign * attempt.span)
+            & (attempt.span > 0)
+            & (attempt.generation > 10)
+        )
 
     def first_plan(self, x0: Array, ctx: Context) -> Plan:
         dim, none = ctx.domain.dim, jnp.zeros(3)
@@ -121,7 +127,9 @@ class Portfolio(_Succession):
         de_budget = jnp.minimum(jnp.minimum(self.de_share * ctx.budget, 10_000 * dim), room)
         de_size = jnp.maximum(self.de_size * 0.18 * dim * jnp.sqrt(de_budget / dim), 12)
         wide = self.rows * self.first_wide * self.growth ** tries[_WIDE]
-        wide = jnp.clip(jnp.minimum(wide, room / (60 + self.wide_gens * dim)), self.rows, _WIDEST * self.rows)
+        wide = jnp.clip(
+            jnp.minimum(wide, room / (60 + self.wide_gens * dim)), self.rows, _WIDEST * self.rows
+        )
         size = jnp.floor(jnp.stack([self.rows, wide, de_size])[member])
         budget = jnp.where(member == _DIFFERENTIAL, de_budget, room)
         patience = jnp.where(

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 
@@ -30,3 +31,28 @@ def with_history(results: Any) -> xr.Dataset:
     if dataset is None or "best_f" not in dataset:
         raise ValueError("These results have no history: run with history=True.")
     return dataset
+
+
+def ranked(results: xr.Dataset, name: str = "fun") -> xr.DataArray:
+    """A variable in which failed and infeasible runs have the worst value, if it is the objective."""
+    if name not in ("fun", "best_f"):
+        return results[name]
+    usable = (
+        results["feasible"] & np.isfinite(results[name])
+        if name == "fun"
+        else results[name].notnull()
+    )
+    return results[name].where(
+        usable, -np.inf if settings_of(results)["problem"]["maximize"] else np.inf
+    )
+
+
+def over_runs(values: xr.DataArray, quantile: float = 0.5) -> xr.DataArray:
+    """A quantile over the runs. Unlike NumPy's, it copes with infinite values."""
+    if "run" not in values.dims:
+        return values
+    low, high = (
+        values.quantile(quantile, "run", method=m, skipna=False) for m in ("lower", "higher")
+    )
+    share = quantile * (values.sizes["run"] - 1) % 1
+    return ((1 - share) * low + share * high if share else low).drop_vars("quantile")

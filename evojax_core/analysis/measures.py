@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from evojax_core.analysis.datasets import per_run, settings_of
+from evojax_core.analysis.datasets import per_run, ranked, settings_of
 from evojax_core.analysis.diagnosis import DIAGNOSES, diagnose
 from evojax_core.analysis.study import TOLERANCE, characterization
 from evojax_core.core.algorithm import EVALS_PER_DIMENSION, Algorithm
@@ -71,7 +71,7 @@ def _trials(results: xr.Dataset) -> pd.DataFrame:
     leading = {
         k: str(v) if isinstance(v, list | dict) else v for k, v in labels.items() if k not in frame
     }
-    return frame.assign(**leading)[[*leading, *frame.columns]]
+    return frame.assign(**leading, fun=ranked(results).values.ravel())[[*leading, *frame.columns]]
 
 
 def _gne(x: np.ndarray, problem: dict[str, Any]) -> np.ndarray:

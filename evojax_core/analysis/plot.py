@@ -13,7 +13,7 @@ import xarray as xr
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from evojax_core.analysis.datasets import grid_dims, settings_of, with_history
+from evojax_core.analysis.datasets import grid_dims, over_runs, ranked, settings_of, with_history
 from evojax_core.analysis.tables import cell_text
 from evojax_core.core import checks
 from evojax_core.core.problem import Problem
@@ -92,7 +92,7 @@ def heatmap(
     rest = [dim for dim in dims if dim not in named]
     y = y or (rest.pop(0) if len(rest) > (x is None) else None)
     x = x or (rest.pop(0) if rest else None)
-    medians = results[checks.one_of("variable", value, map(str, results))].median("run")
+    medians = over_runs(ranked(results, checks.one_of("variable", value, map(str, results))))
     slices, norm = _slices(medians, rest, MAX_PANELS), _scale(medians.values)
     figure, axes = _panels(len(slices), _title(results), (4.6, 3.8 if y else 1.5))
     for ax, (label, part) in zip(axes, slices):
@@ -122,7 +122,7 @@ def heatmap(
 
 def sensitivity(results: xr.Dataset, value: str = "fun") -> Figure:
     """The median of `value` against each setting, as suits a random or Sobol design."""
-    medians, names = results[value].median("run"), list(settings_of(results)["grid"])
+    medians, names = over_runs(ranked(results, value)), list(settings_of(results)["grid"])
     figure, axes = _panels(len(names), _title(results), (3.0, 3.0), sharey=True)
     for ax, name in zip(axes, names):
         setting = medians[name].broadcast_like(medians).values.ravel()
@@ -177,9 +177,8 @@ def _curves(results: Any, name: str, x: str) -> Figure:
         ax.set_prop_cycle(color=plt.get_cmap("tab10" if len(members) <= 10 else "tab20").colors)  # type: ignore[attr-defined]
         lines = []
         for _, curve in members:
-            values = curve[name] if optimum is None else abs(curve[name] - optimum)
-            runs = pd.DataFrame(values.values.reshape(-1, curve.sizes["generation"]))
-            low, median, high = runs.quantile([0.25, 0.5, 0.75]).to_numpy()
+            values = ranked(curve, name) if optimum is None else abs(ranked(curve, name) - optimum)
+            low, median, high = (over_runs(values, q).values for q in (0.25, 0.5, 0.75))
             along = curve[x].values.reshape(-1, len(median)).max(axis=0)
             lines += ax.plot(along, median)
             ax.fill_between(along, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)

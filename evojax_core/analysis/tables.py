@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from tabulate import tabulate
 
-from evojax_core.analysis.datasets import per_run, settings_of
+from evojax_core.analysis.datasets import over_runs, per_run, ranked, settings_of
 from evojax_core.core import checks
 from evojax_core.storage.files import atomically
 
@@ -19,12 +19,12 @@ def summary(results: xr.Dataset) -> pd.DataFrame:
     """A row for each cell of a sweep: the spread of `fun` over its runs."""
     first_runs = per_run(results.isel(run=[0]))
     table = first_runs[first_runs.columns[: list(first_runs.columns).index("run")]].copy()
-    fun = pd.DataFrame(results["fun"].values.reshape(len(table), -1))
-    low, q1, median, q3, high = fun.quantile([0, 0.25, 0.5, 0.75, 1], axis=1).to_numpy()
-    best, worst = (high, low) if settings_of(results)["problem"]["maximize"] else (low, high)
-    means = {name: results[name].mean("run").values.ravel() for name in ("success", "nfev")}
+    best = int(settings_of(results)["problem"]["maximize"])
+    quantiles = {"median": 0.5, "q1": 0.25, "q3": 0.75, "best": best, "worst": 1 - best}
+    columns = {name: over_runs(ranked(results), quantile) for name, quantile in quantiles.items()}
+    columns |= {name: results[name].mean("run") for name in ("success", "nfev")}
     return table.assign(
-        runs=fun.shape[1], median=median, q1=q1, q3=q3, best=best, worst=worst, **means
+        runs=results.sizes["run"], **{k: v.values.ravel() for k, v in columns.items()}
     )
 
 

@@ -56,7 +56,9 @@ def write_report(results: Any, folder: Path, problem: Problem | None = None) -> 
 
 
 def _print_table(name: str, table: pd.DataFrame) -> None:
-    rows = tables.cells(table.head(_PRINTED_ROWS).drop(columns=_UNPRINTED.get(name, []), errors="ignore"))
+    rows = tables.cells(
+        table.head(_PRINTED_ROWS).drop(columns=_UNPRINTED.get(name, []), errors="ignore")
+    )
     print(f"\n{tabulate(rows, 'firstrow', disable_numparse=True)}")
     if len(table) > _PRINTED_ROWS:
         print(f"... and {len(table) - _PRINTED_ROWS:,} more rows in {name}.csv")

@@ -1,0 +1,58 @@
+"""Batched differential evolution beside evosax, plain JAX, pygmo and scipy.
+
+python -m bench.de
+"""
+
+import argparse
+import dataclasses
+import statistics
+
+import xarray  # noqa: F401  (imports are not part of anyone's first call)
+
+import evojax_core as ec
+from bench import contenders
+from bench.contenders import CR, ON_CPU, F, Workload
+from bench.objectives import ackley, rastrigin, rosenbrock
+from bench.timing import OURS, lead, machine, race, show
+
+WORKLOADS = {
+    "grid-cheap": Workload(rosenbrock, 400 if ON_CPU else 10_000, 50, 10, 200),
+    "grid-trig": Workload(ackley, 400 if ON_CPU else 10_000, 50, 10, 200),
+    "grid-wide": Workload(rosenbrock, 100 if ON_CPU else 2_500, 100, 30, 200),
+    "characterize": Workload(rastrigin, 25, 50, 30, 3000),
+    "single-large": Workload(rastrigin, 1, 1000 if ON_CPU else 16_384, 200, 100),
+}
+PEERS = {
+    "evosax": lambda work: contenders.evosax(work, "DifferentialEvolution"),
+    "plain": contenders.plain_jax,
+    "pygmo": contenders.pygmo,
+    "scipy": contenders.scipy,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dtypes", nargs="+", default=["float32", "float64"])
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--repeats", type=int, default=5)
+    args = parser.parse_args()
+    print(machine())
+    for dtype in args.dtypes:
+        races = []
+        for name in args.workloads:
+            work = dataclasses.replace(WORKLOADS[name], dtype=dtype)
+            field = {OURS: contenders.ours(work, ec.DE(work.members, F, CR))}
+            for peer in args.peers:
+                field |= PEERS[peer](work)
+            races.append(race(field, args.repeats))
+            show(f"{name}: {work}", races[-1])
+        print()
+        for peer in args.peers:
+            leads = [lead(timings, peer) for timings in races]
+            four, every = (statistics.geometric_mean(part) for part in (leads[:4], leads))
+            print(f"{dtype}, geometric mean over {peer}: first four {four:.1f}x, all {every:.1f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import matplotlib
+import pytest
+
+matplotlib.use("agg")
+ROOT = Path(__file__).parents[1]
+_compilations = []
+
+
+def _listen(event, duration, **_):
+    if event.endswith("backend_compile_duration"):
+        _compilations.append(duration)
+
+
+jax.monitoring.register_event_duration_secs_listener(_listen)
+
+
+@contextlib.contextmanager
+def compiling_nothing():
+    before = len(_compilations)
+    yield
+    assert len(_compilations) == before, "something was compiled"
+
+
+def spawn(*args, **env):
+    """Python in a process of its own, on the CPU."""
+    env = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(ROOT)} | env
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, *map(str, args)], env=env, **pipes)
+
+
+def output_of(process):
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == 0, err
+    return out
+
+
+def simulated_devices(n):
+    return {"JAX_NUM_CPU_DEVICES": str(n)}
+
+
+cpu_only = pytest.mark.skipif(jax.default_backend() != "cpu", reason="promised on a CPU only")

@@ -1,0 +1,127 @@
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import evojax_core as ec
+from evojax_core.command import app
+from evojax_core.command.config import read_config
+from tests.conftest import ROOT, compiling_nothing, cpu_only, output_of, spawn
+
+DEMO = ROOT / "configs/de_grid_ackley.toml"
+SMALL = '[problem]\nname = "sphere"\ndim = 2\n[algorithm]\nname = "DE"\n'
+
+
+@pytest.fixture
+def command(monkeypatch):
+    monkeypatch.setattr(app, "_cache_compilations", lambda: None)
+    return lambda *args: CliRunner().invoke(app.app, list(map(str, args)), catch_exceptions=False)
+
+
+@pytest.fixture
+def run(command, tmp_path):
+    def run(text):
+        (tmp_path / "config.toml").write_text(text, encoding="utf-8", newline="")
+        return command("run", tmp_path / "config.toml", "--out", tmp_path / "out")
+
+    return run
+
+
+@cpu_only
+def test_the_demo_then_report_and_verify(command, tmp_path):
+    shown = command("run", DEMO, "--out", tmp_path)
+    assert shown.exit_code == 0 and "median" in shown.stdout
+    results, table = ec.load_results(tmp_path), pd.read_csv(tmp_path / "summary.csv")
+    assert table["median"].values == pytest.approx(results["fun"].median("run").values.ravel())
+    for name in ("summary.csv", "heatmap.png", "convergence.png", "diversity.png"):
+        (tmp_path / name).unlink()
+    assert command("report", tmp_path).exit_code == 0 and len(list(tmp_path.glob("*.png"))) == 4
+    assert "8 of 8 runs match" in command("verify", tmp_path).stdout
+    (results.assign(fun=results["fun"] * (1 + 1e-15))).to_netcdf(tmp_path / "results.nc")
+    assert (shown := command("verify", tmp_path)).exit_code == 1 and "0 of 8" in shown.stdout
+
+
+def test_a_second_run_compiles_nothing(tmp_path):
+    environment = {"XDG_CACHE_HOME": str(tmp_path), "JAX_EXPLAIN_CACHE_MISSES": "1"}
+    misses = []
+    for out in ("first", "second"):
+        process = spawn("-m", "evojax_core", "run", DEMO, "--out", tmp_path / out, **environment)
+        misses.append(process.communicate()[1].count("PERSISTENT COMPILATION CACHE MISS"))
+        assert process.returncode == 0
+    assert misses[0] > 0 == misses[1]
+
+
+@pytest.mark.parametrize("path", sorted(DEMO.parent.glob("*.toml")), ids=lambda path: path.stem)
+def test_shipped_configs_read_the_same_as_windows_saves_them(path, tmp_path):
+    (tmp_path / "c.toml").write_text(path.read_text("utf-8"), encoding="utf-8-sig", newline="\r\n")
+    clean, saved = read_config(path), read_config(tmp_path / "c.toml")
+    assert (saved.algorithms, saved.options) == (clean.algorithms, clean.options)
+    assert len(saved.cases) == len(clean.cases) > 0
+
+
+@cpu_only
+def test_the_users_own_function_constraint_and_operator(run, command, tmp_path):
+    (tmp_path / "my model.py").write_text(
+        "def cost(p, goal): return (p['a'] - goal) ** 2 + p['n']\n"
+        "def limit(p): return p['a'] - 1\n"
+        "def stay(x, parent, domain, rng): return domain.clip(x)\n"
+    )
+    shown = run(
+        'runs = 2\n[problem]\nfunction = "my model.py:cost"\nargs = [3.0]\n'
+        'constraints = "my model.py:limit"\n'
+        "space = { a = [-5, 5], n = { lower = 2, upper = 9, integer = true } }\n"
+        '[algorithm]\nname = "DE"\nrepair = "my model.py:stay"\n'
+        "[design]\nn = 3\nranges = { F = { lower = 0.5, upper = 0.8 }, pop_size = [30] }\n"
+    )
+    assert shown.exit_code == 0 and (tmp_path / "out/sensitivity.png").exists()
+    assert ec.load_results(tmp_path / "out")["x"].values == pytest.approx(
+        np.tile([1, 2], (3, 2, 1))
+    )
+    assert "6 of 6" in command("verify", tmp_path / "out").stdout
+
+
+def test_studies(run, command, tmp_path):
+    problems = 'problems = [{ name = "sphere", dim = 2, published = { sr = 0.9 } }]\n'
+    assert run(f'task = "characterize"\n{problems}[algorithm]\nname = "DE"\n').exit_code == 0
+    table = pd.read_csv(tmp_path / "out/summary.csv")
+    assert table[["sr", "published_sr"]].values.tolist() == [[1, 0.9]]
+    compare = f'task = "compare"\n{problems}[algorithms]\n"=a" = {{ name = "DE" }}\nb = {{ name = "DE", F = 1 }}'
+    assert "different experiment" in run(compare).stderr
+    assert command("run", tmp_path / "config.toml", "--out", tmp_path / "other").exit_code == 0
+    assert pd.read_csv(tmp_path / "other/tests.csv")["better"].tolist() == ["'=a"]
+    assert (tmp_path / "other/ecdf.png").exists() and (tmp_path / "other/classes.tex").exists()
+
+
+@pytest.mark.parametrize(
+    "text,message",
+    [
+        ("rnus = 3\n" + SMALL, "Did you mean 'runs'"),
+        ('runs = "3"\n' + SMALL, "runs must be a whole number"),
+        ("seed = true\n" + SMALL, "seed must be a whole number"),
+        ("alpha = 0.1\n" + SMALL, 'needs task = "compare"'),
+        (SMALL + "CR = 7", "[algorithm]: CR must be in [0, 1]"),
+        (SMALL + "runs = 7", "[algorithm]: Unknown DE setting 'runs'"),
+        (SMALL + "F = 0,5", "line 6"),
+        (SMALL + "[grid]\nCr = [0.5]", "Did you mean 'CR'"),
+        (SMALL + "[grid]\nF = { from = 0, to = 1 }", "[grid]: F: steps must be a whole number"),
+        (SMALL + "[budget]\nmax_evals = -1", "[budget]: max_evals must be at least 1"),
+        (SMALL.replace("dim", "dims"), "[problem]: Unknown key 'dims'"),
+        (SMALL.replace('name = "sphere"', 'function = "gone.py:f"'), "there is no file"),
+        ("", "needs one [problem]"),
+        (
+            SMALL
+            + "[grid]\n"
+            + "".join(f"{k} = {{ from = 0, to = 1, steps = 1e6 }}\n" for k in ("F", "CR")),
+            "1,000,000 F x 1,000,000 CR",
+        ),
+    ],
+)
+def test_a_bad_config_is_refused_by_name_before_any_work(run, tmp_path, text, message):
+    with compiling_nothing():
+        shown = run(text)
+    assert shown.exit_code == 2 and message in shown.stderr and not (tmp_path / "out").exists()
+
+
+def test_list_shows_problems_and_settings():
+    shown = output_of(spawn("-m", "evojax_core", "list"))
+    assert all(name in shown for name in (*ec.problems.names(), "LSHADE", "pop_size", "[0, 1]"))

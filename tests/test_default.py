@@ -1,0 +1,70 @@
+"""`minimize` with no algorithm and no tuning."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import evojax_core as ec
+from bench import fits
+
+
+@pytest.mark.parametrize("name", ec.problems.names("constrained"))
+def test_constrained_problems(name):
+    problem = ec.problems.get(name)
+    results = ec.sweep(problem, runs=25)
+    close = abs(results["fun"] / problem.optimum - 1) <= 1e-4
+    assert (close & results["feasible"]).sum() >= 23
+
+
+def test_equality_constraints():
+    """CEC 2006 g13, whose optimum at a tolerance of 1e-4 is 0.053941514."""
+
+    def equalities(x):
+        return [jnp.sum(x**2) - 10, x[1] * x[2] - 5 * x[3] * x[4], x[0] ** 3 + x[1] ** 3 + 1]
+
+    bounds = [(-2.3, 2.3)] * 2 + [(-3.2, 3.2)] * 3
+    problem = ec.Problem(
+        lambda x: jnp.exp(jnp.prod(x)), bounds, constraints=ec.equality(equalities)
+    )
+    results = ec.sweep(problem, runs=10)
+    assert results["feasible"].all() and (abs(results["fun"] / 0.053941514 - 1) < 1e-4).sum() >= 8
+
+
+@pytest.mark.parametrize("name", ["exponential", "rational", "peaks"])
+def test_badly_scaled_fits(name):
+    assert fits.solved(name, runs=10) >= 9
+
+
+def test_it_solves_what_only_one_of_its_members_can():
+    def fn(x, separable):
+        rastrigin, ellipsoid = ec.problems.get("rastrigin", 10, shifted=True), jnp.cumsum(x - 1)
+        return jnp.where(separable, rastrigin(x), jnp.sum(np.logspace(0, 10, 10) * ellipsoid**2))
+
+    for separable in (True, False):
+        problem = ec.Problem(fn, ec.Box(-5.12, 5.12, 10), (np.array(separable),))
+        assert ec.sweep(problem, runs=10, target=1e-8)["success"].sum() >= 9
+
+
+def test_the_choice_follows_the_space_and_the_noise():
+    def chosen(space, **options):
+        return type(ec.default_algorithm(ec.Problem(jnp.sum, space, **options)))
+
+    assert chosen([(0, 1)]) is ec.Portfolio and chosen([(0, 1)], noisy=True) is ec.CMAES
+    assert chosen(ec.Box(0, 1, 500), noisy=True) is ec.SepCMAES
+    fit = ec.minimize(jnp.sum, ec.Bits(40), maximize=True, max_evals=20_000)
+    assert fit.x.all() and fit.nfev == 20_000
+
+
+def test_a_thousand_fits_at_once():
+    t, truth = np.linspace(0, 3, 12), np.random.default_rng(0).uniform(0.5, 3, (1000, 2))
+
+    def fit(data, key):
+        problem = ec.Problem(
+            lambda p: jnp.sum((p[0] * jnp.exp(-p[1] * t) - data) ** 2), [(0, 5)] * 2
+        )
+        return ec.run(problem, ec.CMAES(), key, max_generations=120).x
+
+    data = truth[:, :1] * np.exp(-truth[:, 1:] * t)
+    found = jax.jit(jax.vmap(fit))(data, jax.random.split(jax.random.key(0), 1000))
+    np.testing.assert_allclose(found, truth, rtol=1e-3)

@@ -1,0 +1,34 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import evojax_core as ec
+
+
+@jax.jit
+def judged(value, violation):
+    scores = ec.Scores.of(value, violation)
+    return scores.best(), scores.order(), scores.ranks(), scores.centred_ranks()
+
+
+@pytest.mark.parametrize("n", [2, 9, 300])
+@pytest.mark.parametrize("constrained", [False, True])
+def test_order_matches_numpy_with_ties_failures_and_violations(n, constrained):
+    rng = np.random.default_rng(n)
+    for _ in range(30):
+        value = rng.choice([-2.5, -0.0, 0.0, 1, 3e38, -3e38, np.nan, np.inf, -np.inf], n)
+        violation = rng.choice([0, -1, 0.5, 2, np.nan], n) if constrained else None
+        failed = ~np.isfinite(value)
+        keys = [np.where(failed, np.inf, value)]
+        if constrained:
+            keys.append(np.where(failed | np.isnan(violation), np.inf, violation.clip(0)))
+        expected = np.lexsort(keys)
+        levels = np.unique(np.array(keys[::-1]).T + 0.0, axis=0, return_inverse=True)[1].ravel()
+
+        best, order, ranks, centred = judged(jnp.asarray(value), violation)
+        assert best == expected[0]
+        np.testing.assert_array_equal(order, expected)
+        np.testing.assert_array_equal(ranks, np.argsort(expected))
+        np.testing.assert_allclose(centred, (stats.rankdata(levels) - 1) / (n - 1) - 0.5, atol=1e-6)

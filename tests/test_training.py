@@ -1,0 +1,190 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import evojax_core as ec
+from tests.conftest import output_of, simulated_devices, spawn
+from tests.zoo import every_algorithm
+
+KEY = jax.random.key(0)
+PARAMS = {"body": {"w": jnp.full((2, 3), 0.1), "b": jnp.ones(3)}, "head": jnp.full(2, 0.7)}
+
+
+def loss(params):
+    return sum(jnp.sum((leaf.astype("float32") - 2) ** 2) for leaf in jax.tree.leaves(params))
+
+
+def train(es, params=PARAMS, steps=300):
+    def step(state, _):
+        x, state = es.ask(state)
+        return es.tell(state, jax.vmap(loss)(x)), None
+
+    return jax.lax.scan(step, es.init(KEY, ec.Unbounded(params)), length=steps)[0]
+
+
+@every_algorithm
+def test_any_pytree_goes_in_and_comes_out(algorithm):
+    params = {"half": jnp.ones((2, 1), jnp.bfloat16), "n": jnp.arange(2), "t": (1.5, None, 7)}
+
+    def generation():
+        x, state = algorithm.ask(algorithm.init(KEY, ec.Unbounded(params)))
+        state = algorithm.tell(state, jax.vmap(loss)(x))
+        return x, state.best_x, state.best_row
+
+    x, best, row = jax.eval_shape(generation)
+    assert jax.tree.structure(x) == jax.tree.structure(best) == jax.tree.structure(params)
+    assert (x["half"].dtype, x["half"].shape[1:], best["n"].shape) == (jnp.bfloat16, (2, 1), (2,))
+    assert (row.dtype, row.shape) == (np.float32, (3,))
+
+
+def test_other_leaves_pass_through_and_small_steps_add_up_under_bfloat16():
+    params = {
+        "w": jnp.ones(2, jnp.bfloat16),
+        "n": jnp.array([3, 4]),
+        "act": jnp.tanh,
+        "tag": "relu",
+    }
+    es = ec.OpenES(16, learning_rate=1e-3)  # an eighth of bfloat16's spacing at 1
+    state = es.init(KEY, ec.Unbounded(params))
+    for _ in range(100):
+        x, state = es.ask(state)
+        state = es.tell(state, jax.vmap(loss)(x["w"]))
+    assert x["n"].tolist() == [[3, 4]] * 16 and (x["act"], state.mean["tag"]) == (jnp.tanh, "relu")
+    assert state.mean["w"].dtype == jnp.bfloat16 and (state.mean["w"] > 1.05).all()
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        ec.OpenES(32, learning_rate=0.05),
+        ec.PGPE(32, learning_rate=0.05),
+        ec.SNES(),
+        ec.CMAES(),
+        ec.JADE(30),
+    ],
+    ids=["OpenES", "PGPE", "SNES", "CMAES", "JADE"],
+)
+def test_training_converges(algorithm):
+    state = train(algorithm)
+    assert loss(getattr(state, "mean", state.best_x)) < 0.02
+
+
+@pytest.mark.parametrize("kind", [ec.OpenES, ec.PGPE])
+@pytest.mark.parametrize("how", ["masked", "multi_transform"])
+def test_frozen_leaves_keep_their_mean_exactly(kind, how):
+    def optimizer(learning_rate):
+        adamw, zero = optax.adamw(learning_rate), optax.set_to_zero()
+        if how == "masked":
+            return optax.chain(adamw, optax.masked(zero, {"body": True, "head": False}))
+        return optax.multi_transform({"on": adamw, "off": zero}, {"body": "off", "head": "on"})
+
+    es = kind(32, optimizer=optimizer(0.05)) if how == "masked" else kind(32, None, 0.05, optimizer)
+    mean = train(es).mean
+    jax.tree.map(np.testing.assert_array_equal, mean["body"], PARAMS["body"])
+    np.testing.assert_allclose(mean["head"], 2, atol=0.3)
+
+
+def test_a_schedule_is_followed():
+    es = ec.OpenES(16, learning_rate=optax.piecewise_constant_schedule(0.1, {3: 0.0}))
+    early, late = (train(es, steps=steps).mean["head"] for steps in (3, 9))
+    assert (early == late).all() and (early != PARAMS["head"]).all()
+    with pytest.raises(ValueError, match="give a factory"):
+        ec.OpenES(optimizer=optax.adam(0.1), learning_rate=0.2)
+
+
+@pytest.mark.parametrize("kind", [ec.OpenES, ec.PGPE, ec.SNES])
+def test_one_step_follows_the_papers_formula(kind):
+    n, sigma, start = 8, 0.5, np.array([1.0, -1.0], np.float32)
+    es = kind(n, sigma, 1.0) if kind is ec.SNES else kind(n, sigma, 1.0, optax.sgd)
+    x, state = es.ask(es.init(KEY, ec.Unbounded(start)))
+    fitness, z = np.sum(np.asarray(x) ** 2, axis=1), (np.asarray(x) - start) / sigma
+    ranks = np.argsort(np.argsort(fitness))
+    centred, merit = ranks / (n - 1) - 0.5, np.log((n / 2 + 1) / (ranks + 1)).clip(0)
+    utility, rate = merit / merit.sum() - 1 / n, (3 + np.log(2)) / (5 * 2**0.5)
+    step, factor = {
+        ec.OpenES: (-centred @ z / (n * sigma), 1),
+        ec.PGPE: (-sigma * centred @ z / n, 1 - 0.1 * centred @ (z**2 - 1) / n),
+        ec.SNES: (sigma * utility @ z, np.exp(rate / 2 * utility @ (z**2 - 1))),
+    }[kind]
+    state = es.tell(state, fitness)
+    np.testing.assert_allclose(state.mean, start + step, rtol=1e-5)
+    np.testing.assert_allclose(state.sigma, sigma * factor, rtol=1e-5)
+    assert kind is ec.SNES or np.allclose(z[:4], -z[4:], atol=1e-6)
+
+
+def test_the_estimate_is_the_true_gradient_within_its_sampling_error():
+    value, true = jax.value_and_grad(loss)(PARAMS)
+    estimate = ec.es_value_and_grad(loss, pop_size=200, chunk_size=14)
+    values, found = jax.vmap(lambda key: estimate(PARAMS, key=key))(jax.random.split(KEY, 400))
+    assert (values == value).all()
+    true, found = (
+        np.hstack([a.reshape(n, -1) for a in jax.tree.leaves(t)])
+        for t, n in ((true, 1), (found, 400))
+    )
+    deviation = np.sqrt(
+        (np.sum(true**2) + true[0] ** 2) / 100
+    )  # exact, for 100 pairs on a quadratic
+    assert (abs(found.mean(axis=0) - true) < 4 * deviation / 400**0.5).all()
+    np.testing.assert_allclose(found.std(axis=0), deviation, rtol=0.15)
+
+
+def test_chunks_change_the_memory_and_not_the_estimate():
+    whole, chunked = (
+        ec.es_value_and_grad(loss, pop_size=60, chunk_size=n, ranks=True) for n in (60, 8)
+    )
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, 1e-4),
+        *(f(PARAMS, key=KEY) for f in (whole, chunked)),
+    )
+    large = jax.jit(ec.es_value_and_grad(loss, pop_size=4096)).lower(jnp.zeros(10**6), key=KEY)
+    assert large.compile().memory_analysis().temp_size_in_bytes < 5e8
+
+
+def test_the_estimate_shares_noise_and_survives_failures():
+    def noisy(params, key, slope):
+        value = slope * params["w"][0] + 100 * jax.random.normal(key)
+        return jnp.where(params["w"][1] > 0.15, jnp.nan, value)
+
+    estimate = ec.es_value_and_grad(noisy, pop_size=4000, noisy=True)
+    _, gradient = estimate({"w": jnp.zeros(2), "step": jnp.int32(5)}, 3.0, key=KEY)
+    np.testing.assert_allclose(gradient["w"], [3, 0], atol=0.3)
+    assert gradient["step"] == 0
+
+
+SHARDED = """
+import jax, jax.numpy as jnp, numpy as np
+import evojax_core as ec
+
+key, params = jax.random.key(0), {"w": jnp.ones((5, 3)), "b": jnp.zeros(3)}
+loss = lambda p: jnp.sum((jnp.tanh(p["w"]) + p["b"] - 0.3) ** 2)
+es, space = ec.OpenES(32, sigma=0.05), ec.Unbounded(params)
+
+def agree(compute, mesh):
+    program = jax.jit(lambda key: compute(key, mesh)).lower(key).compile()
+    assert "all-gather" in program.as_text() or "all-reduce" in program.as_text()
+    alone = jax.jit(lambda key: compute(key, None))(key)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), program(key), alone)
+
+def by_hand(key, mesh):
+    state = es.init(key, space)
+    for _ in range(3):
+        x, state = es.ask(state)
+        if mesh is not None:
+            place = jax.sharding.reshard if mesh.explicit_axes else jax.lax.with_sharding_constraint
+            x = place(x, jax.NamedSharding(mesh, jax.P("population")))
+        state = es.tell(state, jax.vmap(loss)(x))
+    return state.mean
+
+for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
+    mesh = jax.make_mesh((4,), ("population",), (kind,))
+    agree(by_hand, mesh)
+    agree(lambda key, mesh: ec.run(ec.Problem(loss, space), es, key, max_generations=20, mesh=mesh).x, mesh)
+    agree(lambda key, mesh: ec.es_value_and_grad(loss, pop_size=44, mesh=mesh)(params, key=key), mesh)
+print("agree")
+"""
+
+
+def test_a_sharded_population_agrees_with_an_unsharded_one():
+    assert output_of(spawn("-c", SHARDED, **simulated_devices(4))) == "agree\n"
