@@ -1,6 +1,6 @@
 """Side-by-side timing. A contender is a function `(brief) -> (evaluations, best values)`.
 
-Its first call does the whole job. A peer may do less of it when `brief`, since only its rate counts.
+Its first call does the whole job. A peer may do less when `brief`, since only its rate counts.
 """
 
 import dataclasses
@@ -79,9 +79,7 @@ def lead(timings, peer=""):
 
 
 def show(title, timings):
-    print(
-        f"\n{title}\n{'':18}{'M evals/s':>11}{'our lead':>10}{'first call':>12}{'peak MB':>9}{'median f':>11}"
-    )
+    print(f"\n{title}\n{'':18}  M evals/s  our lead  first call  peak MB   median f")
     for name, t in timings.items():
         figures = f"{t.rate / 1e6:11.4g}{timings[OURS].rate / t.rate:9.1f}x{t.first_call:11.2f}s"
         print(f"{name:18}{figures}{t.megabytes:9.0f}{t.quality:11.4g}", flush=True)

@@ -85,7 +85,8 @@ def test_studies(run, command, tmp_path):
     assert run(f'task = "characterize"\n{problems}[algorithm]\nname = "DE"\n').exit_code == 0
     table = pd.read_csv(tmp_path / "out/summary.csv")
     assert table[["sr", "published_sr"]].values.tolist() == [[1, 0.9]]
-    compare = f'task = "compare"\n{problems}[algorithms]\n"=a" = {{ name = "DE" }}\nb = {{ name = "DE", F = 1 }}'
+    rivals = '[algorithms]\n"=a" = { name = "DE" }\nb = { name = "DE", F = 1 }'
+    compare = f'task = "compare"\n{problems}{rivals}'
     assert "different experiment" in run(compare).stderr
     assert command("run", tmp_path / "config.toml", "--out", tmp_path / "other").exit_code == 0
     assert pd.read_csv(tmp_path / "other/tests.csv")["better"].tolist() == ["'=a"]

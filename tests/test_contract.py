@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import evojax_core as ec
-from evojax_core.running.design import leaf_names
 from tests.conftest import compiling_nothing, cpu_only
 from tests.zoo import bowl_problem, every_algorithm, name_of
 
@@ -117,7 +116,7 @@ def test_new_numbers_take_effect_without_compiling(algorithm):
     with compiling_nothing():
         second = ec.minimize(bowl_problem(), algorithm=changed, max_evals=200)
         ec.minimize(bowl_problem(0.1, upper=2), algorithm=changed, seed=5, max_evals=99, target=1.0)
-    if leaf_names(algorithm) and name_of(algorithm) != "Portfolio":  # its numbers steer restarts
+    if changed != algorithm and name_of(algorithm) != "Portfolio":  # its numbers steer restarts
         assert first.fun != second.fun
 
 

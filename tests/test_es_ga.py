@@ -117,7 +117,7 @@ def test_elites_survive_without_being_evaluated_again():
 
 
 def test_an_operator_must_suit_the_space():
-    with pytest.raises(ValueError, match="'blend' does not suit a Permutation. Use one of: order"):
+    with pytest.raises(ValueError, match=r"'blend' does not suit a Permutation. Use one of: order"):
         ec.GA(crossover="blend").init(KEY, ec.Permutation(4))
 
 
@@ -171,7 +171,7 @@ def test_the_bit_flip_rate_decays_to_its_floor():
 def test_permutation_operators_match_their_definitions():
     n = 7
     a, b = (np.asarray(source(seed).permutations(300, n), np.float32) for seed in (1, 2))
-    spans = np.hstack(crossover.two_positions(300, n, source()))
+    spans = np.hstack(crossover.two_positions((300, n), source()))
     crossed = np.asarray(crossover.order(jnp.asarray(a), jnp.asarray(b), source()))
     swapped, inverted = (
         np.asarray(f(a, context(ec.Permutation(n)))) for f in (mutation.swap, mutation.inversion)

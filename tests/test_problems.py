@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import evojax_core as ec
-from evojax_core.problems import periodic
+from evojax_core.core import elementary
 
 # Checked against the Java Evolutionary Algorithm Framework (github.com/GII/JEAF).
 with (Path(__file__).parent / "data/function_values.csv").open() as file:
@@ -63,13 +63,14 @@ def test_rotation_keeps_distances_and_mixes_coordinates():
 
 
 @pytest.mark.parametrize("dtype,error", [("float32", 4e-7), ("float64", 1e-15)])
-def test_the_polynomial_sines_are_accurate_to_rounding(dtype, error):
+def test_the_polynomials_are_accurate_to_rounding(dtype, error):
     x = np.random.default_rng(0).uniform(-600, 600, 20_000).astype(dtype)
     angle = np.pi * np.longdouble(1) * np.fmod(x, 2)
     with jax.enable_x64():
-        np.testing.assert_allclose(periodic.sin_pi(jax.numpy.asarray(x)), np.sin(angle), 0, error)
+        np.testing.assert_allclose(elementary.log(jax.numpy.abs(x)), np.log(abs(x)), error)
+        np.testing.assert_allclose(elementary.sin_pi(jax.numpy.asarray(x)), np.sin(angle), 0, error)
         np.testing.assert_allclose(
-            periodic.cos_pi(jax.numpy.asarray(x)), np.cos(angle), 0, 3 * error
+            elementary.cos_pi(jax.numpy.asarray(x)), np.cos(angle), 0, 3 * error
         )
 
 

@@ -245,9 +245,7 @@ def same(a, b):
 def test_a_saved_state_goes_on_with_the_same_bits(algorithm, tmp_path):
     fresh = algorithm.init(KEY, ec.Box(-2, 2, 3))
     stored = ec.load(VERSION_1 / f"{name_of(algorithm)}.npz", like=fresh)
-    assert stored.generation == 3 and stored.best_f == pytest.approx(
-        distance(stored.best_x, DATA), rel=1e-5
-    )
+    assert stored.generation == 3 and np.isclose(stored.best_f, distance(stored.best_x, DATA))
     for state in (stored, algorithm.ask(stored)[1]):
         ec.save(tmp_path / "state", state)
         loaded = ec.load(tmp_path / "state", like=fresh)

@@ -54,7 +54,8 @@ if sys.argv[1] == "one" and hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import evojax_core as ec
 for algorithm, dim in (ec.DE(501), 203), (ec.CMAES(200), 150):
-    fit = ec.minimize(ec.problems.get("ackley", dim, rotated=True), algorithm=algorithm, max_generations=20)
+    problem = ec.problems.get("ackley", dim, rotated=True)
+    fit = ec.minimize(problem, algorithm=algorithm, max_generations=20)
     print(fit.fun.hex(), fit.x.tobytes().hex())
 """
     one, every = [spawn("-c", code, cores) for cores in ("one", "all")]

@@ -162,10 +162,12 @@ loss = lambda p: jnp.sum((jnp.tanh(p["w"]) + p["b"] - 0.3) ** 2)
 es, space = ec.OpenES(32, sigma=0.05), ec.Unbounded(params)
 
 def agree(compute, mesh):
-    program = jax.jit(lambda key: compute(key, mesh)).lower(key).compile()
+    everywhere = jax.device_put(key, jax.NamedSharding(mesh, jax.P()))
+    program = jax.jit(lambda key: compute(key, mesh)).lower(everywhere).compile()
     assert "all-gather" in program.as_text() or "all-reduce" in program.as_text()
     alone = jax.jit(lambda key: compute(key, None))(key)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), program(key), alone)
+    sharded = program(everywhere)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), sharded, alone)
 
 def by_hand(key, mesh):
     state = es.init(key, space)
@@ -177,11 +179,15 @@ def by_hand(key, mesh):
         state = es.tell(state, jax.vmap(loss)(x))
     return state.mean
 
+def whole_run(key, mesh):
+    return ec.run(ec.Problem(loss, space), es, key, max_generations=20, mesh=mesh).x
+
+def gradient(key, mesh):
+    return ec.es_value_and_grad(loss, pop_size=44, mesh=mesh)(params, key=key)
+
 for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
-    mesh = jax.make_mesh((4,), ("population",), (kind,))
-    agree(by_hand, mesh)
-    agree(lambda key, mesh: ec.run(ec.Problem(loss, space), es, key, max_generations=20, mesh=mesh).x, mesh)
-    agree(lambda key, mesh: ec.es_value_and_grad(loss, pop_size=44, mesh=mesh)(params, key=key), mesh)
+    for compute in (by_hand, whole_run, gradient):
+        agree(compute, jax.make_mesh((4,), ("population",), (kind,)))
 print("agree")
 """
 

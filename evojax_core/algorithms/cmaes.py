@@ -10,6 +10,7 @@ import math
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from evojax_core.core.algorithm import Algorithm, Context
@@ -41,6 +42,7 @@ class Rates(Record):
     """The tutorial's default parameters."""
 
     weights: Array
+    total: Array  # of the weights
     mu_eff: Array
     c_sigma: Array
     d_sigma: Array
@@ -116,7 +118,7 @@ class _CovarianceAdaptation(Algorithm):
         path_c = cumulated(search.path_c, c_c, h_sigma * z_w)  # (45)
 
         w_active = jnp.where(w < 0, w * n / jnp.maximum(jnp.sum(z**2, axis=1), 1e-6), w)  # (46)
-        kept = 1 + c_1 * (1 - h_sigma) * c_c * (2 - c_c) - c_1 - c_mu * jnp.sum(rates.weights)
+        kept = 1 + c_1 * (1 - h_sigma) * c_c * (2 - c_c) - c_1 - c_mu * rates.total
         factor, path_c = self._adapted(  # (47)
             search.factor,
             jnp.maximum(kept, 1e-5),
@@ -128,31 +130,32 @@ class _CovarianceAdaptation(Algorithm):
         return _within_limits(search, domain, rates.mu_eff)
 
     def _rates(self, n: int, size: Any, dtype: Any) -> Rates:
-        rank = jnp.arange(1, self.rows + 1, dtype=dtype)
-        raw = jnp.where(rank <= size, jnp.log(jnp.asarray(size + 1, dtype) / 2 / rank), 0)  # (49)
-        good, bad = jnp.maximum(raw, 0), jnp.minimum(raw, 0)
-        mu_eff, mu_eff_bad = (jnp.sum(w) ** 2 / jnp.sum(w**2) for w in (good, bad))
+        xp: Any = np if self.used is None else jnp  # a fixed size makes these constants
+        rank = xp.arange(1, self.rows + 1, dtype=dtype)
+        raw = xp.where(rank <= size, xp.log(xp.asarray(size + 1, dtype) / 2 / rank), 0)  # (49)
+        good, bad = xp.maximum(raw, 0), xp.minimum(raw, 0)
+        sums = xp.sum(xp.stack([good, bad, good**2, bad**2]), axis=1)
+        mu_eff, mu_eff_bad = sums[:2] ** 2 / sums[2:]
         c_1 = self._speedup(n) * 2 / ((n + 1.3) ** 2 + mu_eff)  # (57)
         c_mu = self._speedup(n) * 2 * (0.25 + mu_eff + 1 / mu_eff - 2) / ((n + 2) ** 2 + mu_eff)
-        c_mu = jnp.minimum(c_mu, 1 - c_1)  # (58)
-        limits = [1 + c_1 / c_mu, 1 + 2 * mu_eff_bad / (mu_eff + 2), (1 - c_1 - c_mu) / (n * c_mu)]
-        alpha = jnp.min(jnp.stack(limits)) * self.active  # (50) to (52)
+        c_mu = xp.minimum(c_mu, 1 - c_1)  # (58)
+        alpha = xp.minimum(1 + c_1 / c_mu, 1 + 2 * mu_eff_bad / (mu_eff + 2))  # (50), (51)
+        alpha = xp.minimum(alpha, (1 - c_1 - c_mu) / (n * c_mu)) * self.active  # (52)
         c_sigma = (mu_eff + 2) / (n + mu_eff + 5)  # (55)
-        return materialize(
-            Rates(
-                weights=good / jnp.sum(good) - alpha * bad / jnp.sum(bad),  # (53)
-                mu_eff=mu_eff,
-                c_sigma=c_sigma,
-                d_sigma=1 + 2 * jnp.maximum(0, jnp.sqrt((mu_eff - 1) / (n + 1)) - 1) + c_sigma,
-                c_c=(4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n),  # (56)
-                c_1=c_1,
-                c_mu=c_mu,
-            )
+        return Rates(
+            weights=jnp.asarray(good / sums[0] - alpha * bad / sums[1]),  # (53)
+            total=1 - alpha,
+            mu_eff=mu_eff,
+            c_sigma=c_sigma,
+            d_sigma=1 + 2 * xp.maximum(0, xp.sqrt((mu_eff - 1) / (n + 1)) - 1) + c_sigma,
+            c_c=(4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n),  # (56)
+            c_1=c_1,
+            c_mu=c_mu,
         )
 
 
 def _within_limits(search: Gaussian, domain: Domain, mu_eff: Array) -> Gaussian:
-    """Keep each deviation below the box's size, and above zero or, on integers, a part of a unit."""
+    """Keep each deviation below the box's size, and above zero or, on integers, part of a unit."""
     least: Any = float(jnp.finfo(domain.dtype).tiny) ** 0.45
     most = 0.5 if domain.bounded else 1 / least
     if domain.space.whole().any():

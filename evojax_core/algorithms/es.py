@@ -110,5 +110,5 @@ class ES(Algorithm):
         founders = jnp.arange(self.parents)
         if self._starters > self.parents:
             founders = scores.order()[: self.parents]
-        survivors = select(ctx.generation > 0, survivors, take(children, founders))
-        return Families(*survivors, x, search.children_sigma, scores.value)
+        parents, sigma, kept = select(ctx.generation > 0, survivors, take(children, founders))
+        return Families(parents, sigma, kept, x, search.children_sigma, scores.value)

@@ -11,7 +11,7 @@ from evojax_core.core.domain import Domain
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import Function, checked, count, number, positive
-from evojax_core.core.tree import Record, materialize, static
+from evojax_core.core.tree import Record, static
 from evojax_core.operators.antithetic import check_even, mirrored, pair_differences, weighted_sum
 
 
@@ -76,7 +76,7 @@ class _GradientES(Algorithm):
 
     def propose(self, search: Descent, ctx: Context) -> tuple[Array, Descent]:
         search = search.replace(noise_words=ctx.rng.fold(0).words)
-        steps = materialize(search.sigma * ctx.domain.aspect * self._noise(search))
+        steps = search.sigma * ctx.domain.aspect * self._noise(search)
         return mirrored(search.mean, steps), search
 
     def _descended(self, search: Descent, gradient: Array, domain: Domain) -> Descent:
@@ -118,7 +118,7 @@ class PGPE(_GradientES):
         return jnp.broadcast_to(super()._first_sigma(domain), domain.dim)
 
     def update(self, search: Descent, x: Array, scores: Scores, ctx: Context) -> Descent:
-        ranks, noise = scores.centred_ranks() / self.pop_size, materialize(self._noise(search))
+        ranks, noise = scores.centred_ranks() / self.pop_size, self._noise(search)
         gradient = search.sigma * weighted_sum(pair_differences(ranks), noise)
         # Centred ranks sum to zero, which is the baseline.
         widening = weighted_sum(ranks.reshape(2, -1).sum(axis=0), noise**2 - 1)

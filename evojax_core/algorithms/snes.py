@@ -12,7 +12,7 @@ from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, number, positive
 from evojax_core.core.spaces import Space
-from evojax_core.core.tree import Record, materialize
+from evojax_core.core.tree import Record
 from evojax_core.operators.antithetic import weighted_sum
 from evojax_core.operators.folding import fold, unfold
 
@@ -53,7 +53,7 @@ class SNES(Algorithm):
         return fold(x, ctx.domain), search
 
     def update(self, search: Separable, x: Array, scores: Scores, ctx: Context) -> Separable:
-        domain, n, noise = ctx.domain, self.rows, materialize(self._noise(search))
+        domain, n, noise = ctx.domain, self.rows, self._noise(search)
         merit = jnp.maximum(jnp.log((n / 2 + 1) / (scores.ranks() + 1).astype(domain.dtype)), 0)
         utility = merit / jnp.sum(merit) - 1 / n
         rate = self.sigma_learning_rate

@@ -137,7 +137,10 @@ class _Succession(Algorithm):
             return own, attempt.replace(
                 generation=attempt.generation + 1,
                 convergence=attempt.convergence.update(x, scores, active, inner.domain),
-                span=jnp.ptp(jnp.where(active, scores.value, scores.value[0])),
+                span=jnp.max(scores.value, where=active, initial=-jnp.inf)
+                - jnp.min(
+                    scores.value, where=scores.value < jnp.inf, initial=jnp.finfo(x.dtype).max
+                ),
             )
 
         searches = list(search.searches)

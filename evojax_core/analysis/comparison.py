@@ -57,7 +57,7 @@ def labelled(algorithms: Any) -> dict[str, Any]:
 
 
 def standings(runs: pd.DataFrame) -> pd.Series:
-    """Ranks of runs on one problem: solved ones by their evaluations, then others by their value."""
+    """Ranks of runs on one problem: solved ones by their evaluations, then others by value."""
     failed = ~np.isfinite(runs["cost"])
     keys = pd.DataFrame(
         {
@@ -73,7 +73,7 @@ def standings(runs: pd.DataFrame) -> pd.Series:
 
 
 def rank_test(a: Any, b: Any) -> tuple[float, float]:
-    """The two-sided Mann-Whitney p-value, and A12: the chance that `a` is lower, ties counting half."""
+    """The two-sided Mann-Whitney p, and A12: the chance that `a` is lower, with ties as half."""
     test = stats.mannwhitneyu(a, b)
     all_tied = np.isnan(test.pvalue)
     return 1.0 if all_tied else float(test.pvalue), 1 - float(test.statistic) / (len(a) * len(b))

@@ -34,7 +34,7 @@ def with_history(results: Any) -> xr.Dataset:
 
 
 def ranked(results: xr.Dataset, name: str = "fun") -> xr.DataArray:
-    """A variable in which failed and infeasible runs have the worst value, if it is the objective."""
+    """A variable. If it is the objective, failed and infeasible runs get the worst value."""
     if name not in ("fun", "best_f"):
         return results[name]
     usable = (

@@ -56,7 +56,7 @@ def _csv(table: pd.DataFrame) -> str:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else value
 
-    text = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
+    text = {str(name): table[name].map(inert) for name in table.select_dtypes(exclude="number")}
     return table.assign(**text).rename(columns=inert).to_csv(index=False, lineterminator="\n")
 
 

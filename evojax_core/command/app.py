@@ -70,7 +70,7 @@ def run(
 
 
 def _perform(config: Config, out: Path) -> Any:
-    options = config.options | {"out": out, "progress": True}
+    options: dict[str, Any] = config.options | {"out": out, "progress": True}
     algorithm = next(iter(config.algorithms.values()))
     if config.task == "sweep":
         return sweep(config.cases[0][0], algorithm, **options)
@@ -110,7 +110,7 @@ def verify(
         sweeps = results if isinstance(results, list) else [results]
         matches = []
         for name, differences in rerun_sample(
-            sweeps, sample, problem and referenced(problem, Path())
+            sweeps, sample, referenced(problem, Path()) if problem else None
         ):
             typer.echo(f"{name}: {'; '.join(differences) or 'identical'}")
             matches.append(not differences)

@@ -26,7 +26,7 @@ _KEYS = {
     "characterize": (*_COMMON, "algorithm", "problems", "tolerance"),
     "compare": (*_COMMON, "algorithms", "problems", "tolerance", "alpha"),
 }
-_DESIGNS = {"sobol": sobol_design, "random": random_design}
+_DESIGNS: dict[str, Any] = {"sobol": sobol_design, "random": random_design}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _config(spec: dict[str, Any], folder: Path) -> Config:
         if key not in _KEYS[task] and (tasks := [t for t in _KEYS if key in _KEYS[t]]):
             raise ValueError(f'{key} does not apply to a {task}; it needs task = "{tasks[0]}".')
     table(spec, _KEYS[task])
-    options = {
+    options: dict[str, Any] = {
         key: spec[key] for key in ("runs", "seed", "dtype", "x0", "tolerance") if key in spec
     }
     if options.get("tolerance") is False:

@@ -156,7 +156,7 @@ def resolved(value: Any, folder: Path) -> Any:
 
 def dotted(settings: dict[str, Any]) -> dict[str, Any]:
     """TOML reads `mutation.sigma = 1` as a table; this makes such tables dotted paths again."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, dict) and not value.keys() & {"name", "from", "to", "lower", "upper"}:
             flat |= {f"{key}.{inner}": item for inner, item in dotted(table(value)).items()}

@@ -100,7 +100,7 @@ def _study_tables(sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
     table = measures.summarize(measures.trials(sweeps))
     cells = len(table) // len(sweeps)
     published = pd.DataFrame(about.get("published", []))
-    for name in published:
+    for name in map(str, published):
         place = list(table.columns).index(name) + 1 if name in table else len(table.columns)
         table.insert(place, f"published_{name}", published[name].repeat(cells).to_numpy())
     return {"summary": table} | ({"best": measures.best_settings(table)} if cells > 1 else {})

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,7 +18,7 @@ from evojax_core.running.results import device_name, versions
 def rerun_sample(
     sweeps: list[xr.Dataset], sample: int, problem: Problem | None
 ) -> Iterator[tuple[str, list[str]]]:
-    """For each of `sample` random runs: which it is, and how a rerun differs from what is stored."""
+    """For each of `sample` random runs: which it is, and how a rerun differs from it."""
     ends = np.cumsum([sweep["fun"].size for sweep in sweeps])
     for pick in np.sort(np.random.default_rng(0).choice(ends[-1], min(sample, ends[-1]), False)):
         which = int(np.searchsorted(ends, pick, side="right"))
@@ -51,7 +52,7 @@ def _rerun(
         **settings["budget"],
     )
     x = np.hstack(list(again.x.values())) if isinstance(again.x, dict) else again.x
-    found = {"fun": again.fun, "nfev": again.nfev, "nit": again.nit}
+    found: dict[str, Any] = {"fun": again.fun, "nfev": again.nfev, "nit": again.nit}
     found |= {} if problem.space.kind == "unbounded" else {"x": np.ravel(x)}
     differences = [
         "x differs" if name == "x" else f"{name} is {value!r}, stored {stored[name].item()!r}"

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_core.core import checks
+from evojax_core.core import checks, elementary
 from evojax_core.core.tree import materialize
 
 Shape = int | tuple[int, ...]
@@ -84,11 +84,14 @@ class Rng:
     def bits(self, shape: Shape = ()) -> Array:
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
         if math.prod(shape) > 2**32:
-            # One counter would wrap, so every row gets its own.
-            return jax.vmap(lambda row: self.fold(row).bits(shape[1:]))(jnp.arange(shape[0]))
+            return self._by_row(Rng.bits, shape)
         a, b = self._next_words()
         counter = lax.iota(_u32, math.prod(shape)).reshape(shape)
         return _mix(_mix(counter + a) ^ b)
+
+    def _by_row(self, draw: Any, shape: Any) -> Array:
+        """One counter would wrap, so every row gets its own."""
+        return jax.vmap(lambda row: draw(self.fold(row), shape[1:]))(jnp.arange(shape[0]))
 
     def uniform(self, shape: Shape = (), low: Any = 0.0, high: Any = 1.0) -> Array:
         """Uniform on [low, high), from 24 bits in float32 and 53 in float64."""
@@ -102,12 +105,14 @@ class Rng:
         return (self.bits(shape) >> _u32(32 - bits)).astype(jnp.int32).astype(self.dtype)
 
     def normal(self, shape: Shape = ()) -> Array:
-        # Half a step makes the grid symmetric, and keeps it off -1, where erfinv is infinite.
-        half_step = float(jnp.finfo(self.dtype).epsneg)
-        return math.sqrt(2) * lax.erf_inv(materialize(self.uniform(shape, -1.0, 1.0)) + half_step)
-
-    def cauchy(self, shape: Shape = ()) -> Array:
-        return jnp.tan(math.pi * (self.uniform(shape) - 0.5))
+        """By Box and Muller's method. Flat arrays vectorise whatever the shape."""
+        n = int(np.prod(shape))
+        if n > 2**32:
+            return self._by_row(Rng.normal, shape)
+        radius = jnp.sqrt(-2 * elementary.log(1 - self.uniform(n)))
+        return materialize(radius * elementary.sin_pi_near_zero(self.uniform(n) - 0.5)).reshape(
+            shape
+        )
 
     def bernoulli(self, p: Any, shape: Shape = ()) -> Array:
         """True with probability `p`, to within 2**-30; exactly so at 0 and 1."""

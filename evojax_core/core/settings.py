@@ -64,11 +64,16 @@ class Settings:
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), self)
 
     def __eq__(self, other: object) -> bool:
-        (ours, structure), (theirs, other_structure) = map(jax.tree.flatten, (self, other))
-        return structure == other_structure and all(map(np.array_equal, ours, theirs))
+        leaves = jax.tree.leaves(self), jax.tree.leaves(other)
+        return _same_structure(self, other) and all(map(np.array_equal, *leaves))
 
     def __hash__(self) -> int:
         return hash(jax.tree.structure(self))
+
+
+def _same_structure(a: Any, b: Any) -> bool:
+    structure: Any = jax.tree.structure(a)
+    return structure == jax.tree.structure(b)
 
 
 def fields(settings: Any) -> dict[str, dataclasses.Field[Any]]:
@@ -197,7 +202,7 @@ def stack(settings: Sequence[S]) -> S:
     if not settings:
         raise ValueError("stack needs at least one algorithm.")
     for other in settings:
-        if jax.tree.structure(other) != jax.tree.structure(settings[0]):
+        if not _same_structure(other, settings[0]):
             raise ValueError(
                 "Only numbers may differ within a stack; sweep() also varies sizes and variants. "
                 f"Got {settings[0]} and {other}."

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh
+from jax.typing import ArrayLike
 
 T = TypeVar("T")
 
@@ -74,6 +75,6 @@ def spread_over(mesh: Mesh | None, value: T) -> T:
     return lax.with_sharding_constraint(value, jax.NamedSharding(line, jax.P("population")))
 
 
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """A matrix product in full precision, where a GPU would use TF32."""
     return jnp.matmul(a, b, precision="highest")

@@ -28,8 +28,9 @@ def one_point(a: Array, b: Array, rng: Rng) -> Array:
     return jnp.where(jnp.arange(a.shape[1]) < cut, a, b)
 
 
-def two_positions(rows: int, n: int, rng: Rng) -> tuple[Array, Array]:
-    """Two different positions below `n` for each row, in order, as columns."""
+def two_positions(shape: tuple[int, ...], rng: Rng) -> tuple[Array, Array]:
+    """Two different positions in each row of `shape`, in order, as columns."""
+    rows, n = shape
     first, second = rng.integers(n, (rows, 1)), rng.integers(max(n - 1, 1), (rows, 1))
     second += second >= first
     return materialize((jnp.minimum(first, second), jnp.maximum(first, second)))
@@ -37,7 +38,7 @@ def two_positions(rows: int, n: int, rng: Rng) -> tuple[Array, Array]:
 
 def two_point(a: Array, b: Array, rng: Rng) -> Array:
     """`a` with the stretch between two cuts from `b`."""
-    after, last = two_positions(*a.shape, rng)
+    after, last = two_positions(a.shape, rng)
     position = jnp.arange(a.shape[1])
     return jnp.where((position > after) & (position <= last), b, a)
 
@@ -75,7 +76,7 @@ def order(a: Array, b: Array, rng: Rng) -> Array:
         free = ~is_kept[items.astype(jnp.int32)]
         return a.at[jnp.where(free, (last + jnp.cumsum(free)) % n, n)].set(items, mode="drop")
 
-    return jax.vmap(child)(a, b, *two_positions(len(a), n, rng))
+    return jax.vmap(child)(a, b, *two_positions(a.shape, rng))
 
 
 CROSSOVERS = {

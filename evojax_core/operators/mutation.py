@@ -58,21 +58,23 @@ class BitFlip(Settings):
     min_rate: float = number(0.0, 0, 1)
 
     def __call__(self, x: Array, ctx: Context) -> Array:
-        rate = 1 / x.shape[1] if self.rate is None else self.rate
-        rate = jnp.maximum(rate * self.decay ** (ctx.generation - 1).astype(x.dtype), self.min_rate)
+        first = 1 / x.shape[1] if self.rate is None else self.rate
+        rate = jnp.maximum(
+            first * self.decay ** (ctx.generation - 1).astype(x.dtype), self.min_rate
+        )
         return jnp.where(_genes(rate, x, ctx), 1 - x, x)
 
 
 def swap(x: Array, ctx: Context) -> Array:
     """Exchanges two items."""
-    first, last = two_positions(*x.shape, ctx.rng)
+    first, last = two_positions(x.shape, ctx.rng)
     position = jnp.arange(x.shape[1])
     return _mirrored(x, (position == first) | (position == last), first + last)
 
 
 def inversion(x: Array, ctx: Context) -> Array:
     """Reverses a stretch."""
-    first, last = two_positions(*x.shape, ctx.rng)
+    first, last = two_positions(x.shape, ctx.rng)
     position = jnp.arange(x.shape[1])
     return _mirrored(x, (position >= first) & (position <= last), first + last)
 

@@ -30,7 +30,8 @@ class UniformSigma(Settings):
             raise ValueError(f"low must not exceed high, got {self.low} and {self.high}.")
 
     def __call__(self, shape: tuple[int, int], domain: Domain, rng: Rng) -> Array:
-        ends = [end for end in (self.low, self.high) if end is not None] or [0.1 * domain.extent]
+        given = [end for end in (self.low, self.high) if end is not None]
+        ends: Any = given or [0.1 * domain.extent]
         return rng.uniform(shape, ends[0], ends[-1])
 
 
@@ -47,7 +48,7 @@ class LogNormal(Settings):
     def __call__(self, sigma: Array, domain: Domain, rng: Rng) -> Array:
         single, dim = sigma.shape[1] == 1, domain.dim
         usual = dim**-0.5 if single else (2 * dim) ** -0.5
-        shared = materialize(rng.normal((len(sigma), 1)))
+        shared = rng.normal((len(sigma), 1))
         change = (usual if self.tau_global is None else self.tau_global) * shared
         if not single:
             tau_local = (2 * dim**0.5) ** -0.5 if self.tau_local is None else self.tau_local

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 import numpy as np
 from jax import Array
+from threadpoolctl import threadpool_limits
 
 from evojax_core.core import checks
 from evojax_core.core.problem import Problem
@@ -38,8 +40,12 @@ def get(
         raise ValueError(f"{name} has dim {entry.dim}, got {dim}.")
     seed = checks.integer("seed", seed)
     recipe = {"name": name, "dim": dim, "shifted": shifted, "rotated": rotated, "seed": seed}
-    problem = entry.build(dim, seed).replace(name=name, tags=entry.tags, recipe=json.dumps(recipe))
-    return _transformed(problem, shifted, rotated, seed) if shifted or rotated else problem
+    # On several threads, NumPy's linear algebra would give each machine its own last bits.
+    with threadpool_limits(1) if rotated or "discrete" in entry.tags else nullcontext():
+        problem = entry.build(dim, seed).replace(
+            name=name, tags=entry.tags, recipe=json.dumps(recipe)
+        )
+        return _transformed(problem, shifted, rotated, seed) if shifted or rotated else problem
 
 
 def names(*tags: str) -> list[str]:
@@ -50,7 +56,7 @@ def names(*tags: str) -> list[str]:
 
 
 def select(*tags: str, dims: Iterable[int] = (10, 30, 50)) -> list[Problem]:
-    """The problems with all of `tags` (by default, the 36 test functions), scalable ones at `dims`."""
+    """The problems with all of `tags` (by default the 36 test functions); scalable at `dims`."""
     dims = list(dims)
     return [
         get(name, dim)

@@ -1,12 +1,13 @@
 """The multimodal test functions. Cosines are written as squared sines where they would cancel."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.problems.periodic import cos_pi, sin2_pi, sin_pi
+from evojax_core.core.elementary import cos_pi, sin2_pi, sin_pi
 from evojax_core.problems.registry import benchmark
 from evojax_core.problems.unimodal import index
 
@@ -115,7 +116,7 @@ def goldstein_price(x: Array) -> Array:
     return first * second
 
 
-def _hartman(x: Array, scales: list[list[float]], centres: list[list[float]]) -> Array:
+def _hartman(x: Array, scales: Any, centres: Any) -> Array:
     distances = jnp.sum(np.array(scales) * (x - np.array(centres)) ** 2, axis=1)
     return -jnp.sum(np.array([1, 1.2, 3, 3.2]) * jnp.exp(-distances))
 

@@ -7,7 +7,6 @@ it has stopped, and has the same bits in any tile. On an accelerator it takes th
 import functools
 import math
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -57,7 +56,7 @@ class Program:
     def unflatten(self, inputs: list[Array], numbers: Array) -> tuple[Job, Algorithm]:
         return self._job.unflatten(inputs), self._algorithm.unflatten(list(numbers))
 
-    def tile_function(self, capacity: int, wide: bool) -> Callable[..., Any]:
+    def tile_function(self, capacity: int, wide: bool) -> jax.stages.Wrapped:
         def advance_tile(
             inputs: Any, numbers: Array, keys: Array, orders: Array, carry: Any
         ) -> Any:
@@ -65,7 +64,7 @@ class Program:
 
             def advance_run(numbers: Array, key: Array, carry: Any) -> Any:
                 job, algorithm = self.unflatten(inputs, numbers)
-                run = self.run_structure.unflatten(carry)
+                run = jax.tree.unflatten(self.run_structure, carry)
                 run = when(fresh > 0, lambda _: job.begin(algorithm, key), run)
                 run = job.advance(algorithm, run, until, _WIDE_BLOCK if wide else 1)
                 return jax.tree.leaves(run), job.report(run, job.measure(run))
@@ -108,7 +107,9 @@ class Program:
             if (capacity, wide, device) not in self._executables:
                 with jax.enable_x64(self.x64), jax.default_device(device):
                     lowered = self.tile_function(capacity, wide).lower(*self.tile_shapes(capacity))
-                    self._executables[capacity, wide, device] = devices.compile_for(device, lowered)
+                    self._executables[capacity, wide, device] = devices.compile_for(
+                        device, lowered, self.run_bytes
+                    )
             return self._executables[capacity, wide, device]
 
 
@@ -158,7 +159,13 @@ class CompiledEngine(Engine):
         self.program.executable(self.capacity, self.wide, device)
         if device not in self._placed:
             with jax.enable_x64(self.program.x64):
-                self._placed[device] = jax.device_put(self._inputs, device)
+                # A call copies small host arrays faster than `device_put` does.
+                self._placed[device] = [
+                    jax.device_put(leaf, device)
+                    if isinstance(leaf, jax.Array) or np.size(leaf) > 4096
+                    else leaf
+                    for leaf in self._inputs
+                ]
 
     def advance(self, tile: Tile, until: int, device: Any, halt: Halt) -> Report:
         program, fresh = self.program, tile.carry is None

@@ -103,7 +103,7 @@ def _values(name: Any, values: Any) -> list[Any]:
         raise TypeError(f"A grid's keys are names of settings, got {name!r}.")
     if isinstance(values, np.ndarray | jax.Array):
         values = values.tolist()
-    if isinstance(values, str | Mapping | set) or not np.iterable(values) or not len(values):
+    if isinstance(values, str | Mapping | set) or not hasattr(values, "__len__") or not len(values):
         raise TypeError(f"grid[{name!r}] must be a list of at least one value, got {values!r}.")
     values = [tuple(value) if isinstance(value, list) else value for value in values]
     seen, counts = np.unique(labels(values), return_counts=True)

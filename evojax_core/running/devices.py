@@ -5,11 +5,8 @@ from typing import Any
 
 import jax
 
-# Options that this JAX does not know are dropped, since none changes what is computed.
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_use_fusion_emitters": False,  # halves compile time on JAX 0.10
-}
+# Below this size of a run's state, splitting a kernel among threads costs more than it gains.
+_THREADED_BYTES = 2**19
 
 
 def local_devices() -> list[Any]:
@@ -41,8 +38,9 @@ def device_memory(device: Any) -> float:
     return (device.memory_stats() or {}).get("bytes_limit") or host_memory()
 
 
-def compile_for(device: Any, lowered: Any) -> Any:
-    options = dict(_CPU_OPTIONS) if device.platform == "cpu" else {}
+def compile_for(device: Any, lowered: Any, run_bytes: int) -> Any:
+    """Compile with the hints that measured fastest. Any that a future JAX lacks is dropped."""
+    options = _cpu_hints(run_bytes) if device.platform == "cpu" else {}
     while True:
         try:
             return lowered.compile(options)
@@ -50,5 +48,12 @@ def compile_for(device: Any, lowered: Any) -> Any:
             unknown = [name for name in options if name in str(error)]
             if not unknown:
                 raise
-            options.pop(unknown[0])
-            _CPU_OPTIONS.pop(unknown[0], None)
+            del options[unknown[0]]
+
+
+def _cpu_hints(run_bytes: int) -> dict[str, Any]:
+    skipped = ["cpu-parallel-task-assigner"] if run_bytes < _THREADED_BYTES else []
+    if jax.__version_info__ < (0, 11):
+        skipped.append("cse_barrier_expander")  # it would undo `materialize` before fusion
+    passes = {"xla_disable_hlo_passes": ",".join(skipped)} if skipped else {}
+    return {"xla_cpu_prefer_vector_width": 512, **passes}

@@ -137,8 +137,10 @@ class _Steps:
             packed = jax.eval_shape(self._packing.pack, whole)
             self.carry_shapes = offer + packed
             exchange = jax.jit(self._exchange, donate_argnums=0).lower(packed, results)
-            self.exchange = devices.compile_for(device, exchange)
-            self.begin = devices.compile_for(device, jax.jit(self._begin).lower(*given))
+            self.exchange = devices.compile_for(device, exchange, program.run_bytes)
+            self.begin = devices.compile_for(
+                device, jax.jit(self._begin).lower(*given), program.run_bytes
+            )
         self.report = jax.jit(self._report)
 
     def _ask(self, inputs: list[Array], numbers: Array, run: Run) -> tuple[list[Array], Any]:
@@ -195,4 +197,4 @@ class _Packing:
             ends = np.cumsum([leaves[i].size for i in group])
             for i, piece in zip(group, jnp.split(array, ends[:-1])):
                 leaves[i] = piece.reshape(leaves[i].shape)
-        return self._structure.unflatten(leaves)
+        return jax.tree.unflatten(self._structure, leaves)

@@ -111,7 +111,9 @@ def _trace(problem: Problem, dtype: np.dtype, scalars: tuple[type, ...]) -> Obje
 
     def evaluate(inputs: list[Array], space: Space, row: Array, words: Array) -> list[Array]:
         given = iter(inputs)
-        args = structure.unflatten(next(given) if t else x for x, t in zip(leaves, is_input))
+        args = jax.tree.unflatten(
+            structure, [next(given) if t else x for x, t in zip(leaves, is_input)]
+        )
         if problem.noisy:
             args = (jax.random.wrap_key_data(words, impl="threefry2x32"), *args)
         x = space.decode(row)

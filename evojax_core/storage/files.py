@@ -70,7 +70,7 @@ def write_arrays(path: Path, kind: str, header: dict[str, Any], arrays: Mapping[
 
 
 def read_arrays(path: Path, kind: str, advice: str = "") -> tuple[Any, dict[str, np.ndarray]]:
-    with reading(path, advice), np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+    with reading(path, advice), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         header = json.loads(archive["header"].tobytes())
         check_version(path, header.get("format_version"))
         if header["kind"] != kind:

@@ -56,7 +56,7 @@ def load(path: str | os.PathLike[str], like: State) -> State:
 
     def restored(array: np.ndarray, leaf: Any) -> Any:
         if _is_key(leaf):
-            return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+            return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(leaf))
         return jnp.asarray(array.view(leaf.dtype), leaf.dtype)
 
     leaves = [restored(arrays[name], leaf) for name, leaf in wanted.items()]

@@ -1,0 +1,40 @@
+"""Every Python example in the manual runs, and its assertions hold."""
+
+import re
+
+import matplotlib.pyplot as plt
+import pytest
+
+from evojax_core.command.config import read_config
+from tests.conftest import ROOT
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(blocks(page, "python"))
+    assert "assert " in code
+    exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
+    plt.close("all")
+
+
+def test_config_examples(tmp_path):
+    (tmp_path / "model.py").write_text("def cost(x, weight): ...\ndef stress(x): ...\n")
+    for text in blocks(ROOT / "docs/command.md", "toml"):
+        (tmp_path / "example.toml").write_text(text, encoding="utf-8")
+        assert read_config(tmp_path / "example.toml").cases
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
