@@ -21,12 +21,13 @@ from evojax_core.core import checks
 from evojax_core.core.algorithm import EVALS_PER_DIMENSION, Algorithm, Context
 from evojax_core.core.domain import Domain
 from evojax_core.core.problem import Problem
-from evojax_core.core.settings import count, number, positive
+from evojax_core.core.settings import count, flag, number, positive
 from evojax_core.core.spaces import Space
 from evojax_core.core.tree import Record, select
 from evojax_core.operators import magnitudes
 
 FULL_COVARIANCE_DIM = 200  # beyond this, a full matrix takes too long to learn and to update
+_PORTFOLIO_DIM = 10_000  # beyond this, large populations take too much memory
 _LOCAL, _WIDE, _DIFFERENTIAL = range(3)
 _WIDEST = 32  # times the first population
 
@@ -43,7 +44,11 @@ def default_algorithm(problem: Problem, max_evals: Any = None) -> Algorithm:
             max_evals = EVALS_PER_DIMENSION * dim
         size = min(max_evals // (60 + 20 * dim), 512)
         return gaussian(pop_size=max(size, default_pop_size(dim)))
-    return Portfolio() if dim <= 10_000 else Restart(gaussian())
+    if dim > _PORTFOLIO_DIM:
+        return Restart(gaussian())
+    return Portfolio(
+        whole_generations=problem.on_host, de_share=0.7 if problem.constraints else 0.25
+    )
 
 
 class Notes(Record):
@@ -61,17 +66,25 @@ class Portfolio(_Succession):
     """CMA-ES and L-SHADE in turns, since they fail on different problems."""
 
     pop_size: int | None = count(None, low=4)
-    local_share: float = positive(0.15, 1)
-    de_share: float = number(0.3, 0, 1)
-    de_size: float = positive(1.0)
-    first_wide: float = number(4.0, 1)
+    local_share: float = positive(0.25, 1)
+    de_share: float = number(0.25, 0, 1)
+    de_size: float = positive(0.6)
+    first_wide: float = number(8.0, 1)
     growth: float = number(2.0, 1)
     polish_share: float = number(0.03, 0, 1)
     patience: float = positive(0.5)
-    resign: float = positive(100.0)
+    resign: float = positive(20.0)
     wide_reach: float = positive(1.0)
     decades: float = number(1.5)
     wide_gens: float = number(10.0)
+
+    refine_reach: float = positive(0.3)
+    refine: float = number(1.0)
+    whole_generations: bool = flag(False)
+
+    @property
+    def rows(self) -> int:
+        return self.pop_size * (_WIDEST if self.whole_generations else 1)
 
     def suited_to(self, space: Space) -> Self:
         return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))
@@ -80,8 +93,8 @@ class Portfolio(_Succession):
         gaussian = CMAES if domain.dim <= FULL_COVARIANCE_DIM else SepCMAES
         sigma = notes.reach * INITIAL_SHARE * self.inner_domain(notes, domain).extent
         return (
-            gaussian(self.rows, sigma),
-            gaussian(_WIDEST * self.rows, sigma, used=notes.size),
+            gaussian(self.pop_size, sigma),
+            gaussian(_WIDEST * self.pop_size, sigma, used=notes.size),
             LSHADE(min(max(18 * domain.dim, 60), 400), used=notes.size),
         )
 
@@ -104,8 +117,10 @@ class Portfolio(_Succession):
     def first_plan(self, x0: Array, ctx: Context) -> Plan:
         dim, none = ctx.domain.dim, jnp.zeros(3)
         knee = jnp.zeros(dim)
-        notes = Notes(self.rows, 1, knee, none, none, ctx.unscored(1)[0], knee, 0)
-        return planned(_LOCAL, x0, jnp.inf, self.patience * stagnation(dim, self.rows), notes, ctx)
+        notes = Notes(self.pop_size, 1, knee, none, none, ctx.unscored(1)[0], knee, 0)
+        return planned(
+            _LOCAL, x0, jnp.inf, self.patience * stagnation(dim, self.pop_size), notes, ctx
+        )
 
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         domain, notes, dim, rng = ctx.domain, plan.notes, ctx.domain.dim, ctx.rng
@@ -126,11 +141,17 @@ class Portfolio(_Succession):
         member = jnp.where(polish, _LOCAL, member)
         de_budget = jnp.minimum(jnp.minimum(self.de_share * ctx.budget, 10_000 * dim), room)
         de_size = jnp.maximum(self.de_size * 0.18 * dim * jnp.sqrt(de_budget / dim), 12)
-        wide = self.rows * self.first_wide * self.growth ** tries[_WIDE]
-        wide = jnp.clip(
-            jnp.minimum(wide, room / (60 + self.wide_gens * dim)), self.rows, _WIDEST * self.rows
+        wide = (
+            self.pop_size
+            * self.first_wide
+            * self.growth ** jnp.where(self.refine > 0, tries[_WIDE] // 2, tries[_WIDE])
         )
-        size = jnp.floor(jnp.stack([self.rows, wide, de_size])[member])
+        wide = jnp.clip(
+            jnp.minimum(wide, room / (60 + self.wide_gens * dim)),
+            self.pop_size,
+            _WIDEST * self.pop_size,
+        )
+        size = jnp.floor(jnp.stack([self.pop_size, wide, de_size])[member])
         budget = jnp.where(member == _DIFFERENTIAL, de_budget, room)
         patience = jnp.where(
             member == _DIFFERENTIAL, jnp.inf, self.patience * stagnation(dim, size)
@@ -142,7 +163,9 @@ class Portfolio(_Succession):
         knee = jnp.where(suggested & turn, magnitudes.knees(domain), 0)
         knee = jnp.where(polish, best_knee, knee)
         x0 = magnitudes.compressed(domain, knee).inner_point(rng)
-        x0 = jnp.where(polish, magnitudes.compress(ctx.best_row, knee), x0)
+        refine = (member == _WIDE) & (tries[_WIDE] % 2 == 1) & (self.refine > 0)
+        reach = jnp.where(refine, self.refine_reach, reach)
+        x0 = jnp.where(polish | refine, magnitudes.compress(ctx.best_row, knee), x0)
         reach = jnp.where(polish, 1e-3, reach)
         notes = Notes(size, reach, knee, spent, tries, best, best_knee, polish)
         return planned(member, jnp.broadcast_to(x0, plan.x0.shape), budget, patience, notes, ctx)

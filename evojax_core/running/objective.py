@@ -20,6 +20,7 @@ from evojax_core.core.problem import Problem, violation
 from evojax_core.core.spaces import Space
 from evojax_core.core.tree import Record, static
 from evojax_core.core.unbounded import Unbounded
+from evojax_core.running import vectorizing
 
 _USE_HOST = (
     "If it is NumPy code, a simulator or anything else that JAX cannot trace, "
@@ -52,7 +53,9 @@ class Objective(Record):
     def __call__(self, space: Space, row: Array, words: Array) -> tuple[Array, Array | None]:
         """The value at one flat row, in the user's sign, and its violation."""
         inputs = jax.tree.leaves((self.args, space, row, words))
-        value, *rest = jax.core.eval_jaxpr(self.trace.jaxpr, self.closed_over, *inputs)
+        value, *rest = jax.core.eval_jaxpr(
+            vectorizing.flattened(self.trace.jaxpr), self.closed_over, *inputs
+        )
         return value, rest[0] if rest else None
 
 
