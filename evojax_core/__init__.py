@@ -7,11 +7,12 @@ from evojax_core import operators, problems
 from evojax_core.algorithms.adaptive_de import JADE, LSHADE, SHADE
 from evojax_core.algorithms.cmaes import CMAES, SepCMAES
 from evojax_core.algorithms.de import DE
-from evojax_core.algorithms.default import Portfolio, default_algorithm
+from evojax_core.algorithms.default import default_algorithm
 from evojax_core.algorithms.es import ES
 from evojax_core.algorithms.ga import GA
 from evojax_core.algorithms.gradient import es_value_and_grad
 from evojax_core.algorithms.gradient_es import PGPE, OpenES
+from evojax_core.algorithms.portfolio import Portfolio
 from evojax_core.algorithms.restarts import BIPOP, IPOP, Restart
 from evojax_core.algorithms.snes import SNES
 from evojax_core.core.algorithm import Algorithm, Context

@@ -18,17 +18,21 @@ def test_constrained_problems(name):
 
 
 def test_equality_constraints():
-    """CEC 2006 g13, whose optimum at a tolerance of 1e-4 is 0.053941514."""
+    """CEC 2006 g05, whose feasible set is a curve in four dimensions."""
 
-    def equalities(x):
-        return [jnp.sum(x**2) - 10, x[1] * x[2] - 5 * x[3] * x[4], x[0] ** 3 + x[1] ** 3 + 1]
+    def balance(x):
+        a, b = x[2], x[3]
+        first = 1000 * (jnp.sin(-a - 0.25) + jnp.sin(-b - 0.25)) + 894.8 - x[0]
+        second = 1000 * (jnp.sin(a - 0.25) + jnp.sin(a - b - 0.25)) + 894.8 - x[1]
+        return [first, second, 1000 * (jnp.sin(b - 0.25) + jnp.sin(b - a - 0.25)) + 1294.8]
 
-    bounds = [(-2.3, 2.3)] * 2 + [(-3.2, 3.2)] * 3
     problem = ec.Problem(
-        lambda x: jnp.exp(jnp.prod(x)), bounds, constraints=ec.equality(equalities)
+        lambda x: 3 * x[0] + 1e-6 * x[0] ** 3 + 2 * x[1] + 2e-6 / 3 * x[1] ** 3,
+        [(0, 1200)] * 2 + [(-0.55, 0.55)] * 2,
+        constraints=[ec.equality(balance), lambda x: abs(x[3] - x[2]) - 0.55],
     )
-    results = ec.sweep(problem, runs=10)
-    assert results["feasible"].all() and (abs(results["fun"] / 0.053941514 - 1) < 1e-4).sum() >= 8
+    results = ec.sweep(problem, runs=25)
+    assert ((abs(results["fun"] / 5126.4967 - 1) < 1e-4) & results["feasible"]).sum() >= 23
 
 
 @pytest.mark.parametrize("name", ["exponential", "rational", "peaks"])

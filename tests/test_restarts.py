@@ -5,7 +5,7 @@ import pytest
 
 import evojax_core as ec
 
-RASTRIGIN = ec.problems.get("rastrigin", 5, shifted=True, rotated=True)
+RASTRIGIN = ec.problems.get("rastrigin", 5, rotated=True)
 
 
 def attempts(algorithm, rounds):

@@ -206,3 +206,8 @@ class SepCMAES(_CovarianceAdaptation):
 
     def _speedup(self, dim: int) -> float:
         return (dim + 2) / 3
+
+
+def gaussian_for(dim: int) -> type[CMAES | SepCMAES]:
+    """Beyond a few hundred dimensions, a full covariance takes too long to learn and to update."""
+    return CMAES if dim <= 200 else SepCMAES

@@ -36,6 +36,8 @@ class Attempt(Record):
     improved_at: Array
     convergence: Convergence
     span: Array  # between the best and the worst value of the last generation's members
+    ceiling: Array  # the lowest that a generation's worst value has been
+    slack: Array  # the violation that still counts as none
 
 
 class Turns(Record):
@@ -67,6 +69,10 @@ class _Succession(Algorithm):
     def is_hopeless(self, plan: Plan, attempt: Attempt) -> Any:
         """Whether to give up an attempt before it converges."""
         return False
+
+    def relaxed(self, scores: Scores, count: Array, attempt: Attempt) -> tuple[Scores, Attempt]:
+        """The scores that a member without survivors learns from, if there are constraints."""
+        return scores, attempt
 
     def inner_domain(self, notes: Any, domain: Domain) -> Domain:
         """Where the members search. `outward` maps their rows back."""
@@ -132,14 +138,19 @@ class _Succession(Algorithm):
         def learn(member: Algorithm, held: tuple[Any, Attempt]) -> tuple[Any, Attempt]:
             (own, attempt), n = held, member.rows
             scores = select(jnp.arange(n) < search.total, results[:n], ctx.unscored(n))
+            if ctx.constrained and not hasattr(own, "population"):
+                scores, attempt = self.relaxed(scores, search.total, attempt)
             own = member.update(own, search.x[:n], scores, inner)
             x, scores, active = members(own, search.x[:n], scores, search.total)
+            top = jnp.max(scores.value, where=active, initial=-jnp.inf)
             return own, attempt.replace(
                 generation=attempt.generation + 1,
                 convergence=attempt.convergence.update(x, scores, active, inner.domain),
-                span=jnp.max(scores.value, where=active, initial=-jnp.inf)
-                - jnp.min(
-                    scores.value, where=scores.value < jnp.inf, initial=jnp.finfo(x.dtype).max
+                span=jnp.where(top < jnp.inf, top - jnp.min(scores.value), jnp.inf),
+                # One lucky candidate can hide the steady progress of all the others for long.
+                ceiling=jnp.minimum(top, attempt.ceiling),
+                improved_at=jnp.where(
+                    top < attempt.ceiling, attempt.generation, attempt.improved_at
                 ),
             )
 
@@ -167,7 +178,9 @@ class _Succession(Algorithm):
 def _new_attempt(ctx: Context) -> Attempt:
     zero = jnp.zeros_like(ctx.nfev)
     worst = ctx.unscored(1)[0]
-    return Attempt(zero, zero, worst, zero, Convergence.fresh(), worst.value)
+    return Attempt(
+        zero, zero, worst, zero, Convergence.fresh(), worst.value, worst.value, worst.value
+    )
 
 
 def planned(member: Any, x0: Array, budget: Any, patience: Any, notes: Any, ctx: Context) -> Plan:

@@ -1,0 +1,189 @@
+"""CMA-ES and L-SHADE in turns, since they fail on different problems."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.algorithms.adaptive_de import LSHADE
+from evojax_core.algorithms.cmaes import INITIAL_SHARE, default_pop_size, gaussian_for
+from evojax_core.algorithms.succession import (
+    Attempt,
+    Plan,
+    _Succession,
+    evals_left,
+    planned,
+    stagnation,
+)
+from evojax_core.core.algorithm import EVALS_PER_DIMENSION, Algorithm, Context
+from evojax_core.core.domain import Domain
+from evojax_core.core.ranking import Scores
+from evojax_core.core.settings import count, flag, number, positive
+from evojax_core.core.spaces import Space
+from evojax_core.core.tree import Record, select
+from evojax_core.operators import magnitudes
+
+_LOCAL, _WIDE, _DIFFERENTIAL = range(3)
+_FIRST_WIDE, _WIDEST = 8, 32  # populations, as multiples of the local one
+_POLISH_SHARE, _POLISH_REACH = 0.03, 1e-3
+_REFINING_REACH = 0.3
+_TIGHTENING = 0.9
+_PATIENCE = 0.25  # of a lone CMA-ES run's, as other attempts are waiting
+
+
+class Ledger(Record):
+    """What the attempts so far have cost and found."""
+
+    spent: Any  # evaluations of each member
+    tries: Any
+    best: Any  # the best attempt's score, its member and its knee
+    leader: Any
+    knee: Any
+
+
+class Notes(Record):
+    size: Any
+    reach: Any  # multiplies the usual first step size
+    knee: Any  # see `magnitudes`
+    is_polish: Any
+    ledger: Ledger
+
+
+class Portfolio(_Succession):
+    """CMA-ES and L-SHADE in turns, until the budget is spent.
+
+    Three members share the evaluations: CMA-ES with its usual `pop_size`, CMA-ES with a growing
+    one, and L-SHADE. The one that holds the best point has its share multiplied by `favour`. An
+    attempt is dropped once it trails that point by `give_up` times its own span of values. With
+    `whole_generations`, `ask` is large enough for any of them, which suits `host` functions.
+    """
+
+    pop_size: int | None = count(None, low=4)
+    local_share: float = positive(0.3, 1)
+    wide_share: float = number(0.43, 0, 1)
+    de_share: float = number(0.27, 0, 1)
+    favour: float = positive(1.5)
+    give_up: float = positive(15.0)
+    whole_generations: bool = flag(False)
+
+    def suited_to(self, space: Space) -> Self:
+        return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))
+
+    @property
+    def _local_size(self) -> int:
+        assert self.pop_size is not None
+        return self.pop_size
+
+    @property
+    def rows(self) -> int:
+        return self._local_size * (_WIDEST if self.whole_generations else 1)
+
+    def members(self, notes: Notes, domain: Domain) -> tuple[Algorithm, ...]:
+        gaussian = gaussian_for(domain.dim)
+        sigma = notes.reach * INITIAL_SHARE * self.inner_domain(notes, domain).extent
+        return (
+            gaussian(self._local_size, sigma),
+            gaussian(_WIDEST * self._local_size, sigma, used=notes.size),
+            LSHADE(min(max(18 * domain.dim, 60), 400), used=notes.size),
+        )
+
+    def inner_domain(self, notes: Notes, domain: Domain) -> Domain:
+        return magnitudes.compressed(domain, notes.knee)
+
+    def outward(self, notes: Notes, x: Array, domain: Domain) -> Array:
+        return magnitudes.expand(x, notes.knee) if domain.bounded else x
+
+    def is_hopeless(self, plan: Plan, attempt: Attempt) -> Array:
+        record = plan.notes.ledger.best
+        trails = attempt.best.value - record.value > self.give_up * attempt.span
+        comparable = record.feasible & attempt.best.feasible & (attempt.span > 0)
+        return comparable & trails & (attempt.generation > 10)
+
+    def relaxed(self, scores: Scores, count: Array, attempt: Attempt) -> tuple[Scores, Attempt]:
+        """Tolerate a violation, which shrinks whenever half of the members keep within it.
+
+        A distribution that met a thin feasible set at once would shrink too soon to follow it.
+        """
+        assert scores.violation is not None
+        least = jnp.nan_to_num(jnp.min(scores.violation), posinf=0)
+        slack = jnp.where(attempt.generation == 0, least, attempt.slack)
+        within = scores.violation <= slack
+        tighten = 2 * jnp.sum(within) >= count
+        # Tightening is progress, though it finds no better point.
+        progress = tighten & jnp.any(within & (scores.violation > 0))
+        return scores.replace(violation=jnp.where(within, 0, scores.violation)), attempt.replace(
+            slack=jnp.where(tighten, _TIGHTENING * slack, slack),
+            improved_at=jnp.where(progress, attempt.generation, attempt.improved_at),
+        )
+
+    def first_plan(self, x0: Array, ctx: Context) -> Plan:
+        none, linear = jnp.zeros(3), jnp.zeros(ctx.domain.dim)
+        notes = Notes(
+            self.pop_size, 1, linear, 0, Ledger(none, none, ctx.unscored(1)[0], 0, linear)
+        )
+        return planned(
+            _LOCAL,
+            x0,
+            jnp.inf,
+            2 * _PATIENCE * stagnation(ctx.domain.dim, self.pop_size),
+            notes,
+            ctx,
+        )
+
+    def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
+        domain, ledger = ctx.domain, _entered(plan, ended)
+        # The last evaluations go to a small search about the best point.
+        left, reserve = evals_left(ctx), jnp.minimum(_POLISH_SHARE * ctx.budget, 500 * domain.dim)
+        closing = left <= 1.5 * reserve
+        polish = closing & (plan.notes.is_polish == 0)
+        member = jnp.where(polish, _LOCAL, self._most_owed(ledger))
+        size, budget = self._sized(member, ledger, jnp.where(closing, left, left - reserve), ctx)
+
+        # Every other attempt searches by magnitude, if anything hints at that, and every other
+        # wide one looks around the best point.
+        is_second = ledger.tries[member] % 2 == 1
+        hinted = magnitudes.suggested(domain, ctx.best_row) | jnp.any(ledger.knee > 0)
+        knee = jnp.where(hinted & (is_second == (member == _LOCAL)), magnitudes.knees(domain), 0)
+        from_best = polish | ((member == _WIDE) & is_second)
+        knee = jnp.where(from_best, ledger.knee, knee)
+        anywhere = magnitudes.compressed(domain, knee).inner_point(ctx.rng)
+        x0 = jnp.where(from_best, magnitudes.compress(ctx.best_row, knee), anywhere)
+        reach = jnp.where(member == _LOCAL, 10 ** (-1.5 * ctx.rng.uniform()), 1)
+        reach = jnp.where(from_best, jnp.where(polish, _POLISH_REACH, _REFINING_REACH), reach)
+
+        patience = jnp.where(
+            member == _DIFFERENTIAL, jnp.inf, _PATIENCE * stagnation(domain.dim, size)
+        )
+        notes = Notes(size, reach, knee, polish, ledger)
+        return planned(member, jnp.broadcast_to(x0, plan.x0.shape), budget, patience, notes, ctx)
+
+    def _most_owed(self, ledger: Ledger) -> Array:
+        shares = jnp.stack([self.local_share, self.wide_share, self.de_share])
+        shares *= jnp.where(jnp.arange(3) == ledger.leader, self.favour, 1)
+        return jnp.argmin(jnp.where(shares > 0, ledger.spent / shares, jnp.inf))
+
+    def _sized(
+        self, member: Array, ledger: Ledger, room: Array, ctx: Context
+    ) -> tuple[Array, Array]:
+        """The population and the budget of an attempt that must fit in `room` evaluations."""
+        dim, local = ctx.domain.dim, self._local_size
+        share = self.de_share / (self.local_share + self.wide_share + self.de_share)
+        de_budget = jnp.minimum(jnp.minimum(share * ctx.budget, EVALS_PER_DIMENSION * dim), room)
+        # The paper's 18 D at the paper's budget, and fewer for less.
+        de = jnp.maximum(18 * dim * jnp.sqrt(de_budget / (EVALS_PER_DIMENSION * dim)), 12)
+        wide = jnp.minimum(
+            local * _FIRST_WIDE * 2 ** (ledger.tries[_WIDE] // 2),
+            room / (90 + 15 * dim),
+        )
+        size = jnp.stack([local, jnp.clip(wide, local, _WIDEST * local), de])[member]
+        return jnp.floor(size), jnp.where(member == _DIFFERENTIAL, de_budget, room)
+
+
+def _entered(plan: Plan, ended: Attempt) -> Ledger:
+    ledger, was = plan.notes.ledger, jnp.arange(3) == plan.member
+    best, leader, knee = select(
+        ended.best.beats(ledger.best),
+        (ended.best, plan.member, plan.notes.knee),
+        (ledger.best, ledger.leader, ledger.knee),
+    )
+    return Ledger(ledger.spent + was * ended.nfev, ledger.tries + was, best, leader, knee)
