@@ -22,6 +22,7 @@ from evojax_core.core.tree import Record, materialize, matmul, take
 from evojax_core.operators.folding import fold, unfold
 
 INITIAL_SHARE = 0.2  # of the box, for the first step size
+_WIDEST_SHARE = 0.25  # beyond it most samples fold back, and selection learns nothing
 
 
 class Gaussian(Record):
@@ -157,7 +158,7 @@ class _CovarianceAdaptation(Algorithm):
 def _within_limits(search: Gaussian, domain: Domain, mu_eff: Array) -> Gaussian:
     """Keep each deviation below the box's size, and above zero or, on integers, part of a unit."""
     least: Any = float(jnp.finfo(domain.dtype).tiny) ** 0.45
-    most = 0.5 if domain.bounded else 1 / least
+    most = _WIDEST_SHARE if domain.bounded else 1 / least
     if domain.space.whole().any():
         unit = 1 / jnp.maximum(domain.width, 1)
         least = jnp.where(domain.space.whole(), jnp.minimum(0.2, mu_eff / domain.dim) * unit, least)

@@ -28,7 +28,8 @@ _FIRST_WIDE, _WIDEST = 8, 32  # populations, as multiples of the local one
 _POLISH_SHARE, _POLISH_REACH = 0.03, 1e-3
 _REFINING_REACH = 0.3
 _TIGHTENING = 0.9
-_PATIENCE = 0.25  # of a lone CMA-ES run's, as other attempts are waiting
+_PLATEAU = 15  # generations that only equal the best
+_PATIENCE = 0.4  # of a lone CMA-ES run's, as other attempts are waiting
 
 
 class Ledger(Record):
@@ -67,7 +68,7 @@ class Portfolio(_Succession):
     whole_generations: bool = flag(False)
 
     def suited_to(self, space: Space) -> Self:
-        return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))
+        return self if self.pop_size else _PLATEAUlace(pop_size=default_pop_size(space.size))
 
     @property
     def _local_size(self) -> int:
@@ -97,7 +98,8 @@ class Portfolio(_Succession):
         record = plan.notes.ledger.best
         trails = attempt.best.value - record.value > self.give_up * attempt.span
         comparable = record.feasible & attempt.best.feasible & (attempt.span > 0)
-        return comparable & trails & (attempt.generation > 10)
+        on_plateau = (attempt.repeats > _PLATEAU) & (plan.member != _DIFFERENTIAL)
+        return on_plateau | (comparable & trails & (attempt.generation > 10))
 
     def relaxed(self, scores: Scores, count: Array, attempt: Attempt) -> tuple[Scores, Attempt]:
         """Tolerate a violation, which shrinks whenever half of the members keep within it.
@@ -125,7 +127,7 @@ class Portfolio(_Succession):
             _LOCAL,
             x0,
             jnp.inf,
-            2 * _PATIENCE * stagnation(ctx.domain.dim, self.pop_size),
+            stagnation(ctx.domain.dim, self.pop_size),
             notes,
             ctx,
         )
@@ -160,7 +162,8 @@ class Portfolio(_Succession):
     def _most_owed(self, ledger: Ledger) -> Array:
         shares = jnp.stack([self.local_share, self.wide_share, self.de_share])
         shares *= jnp.where(jnp.arange(3) == ledger.leader, self.favour, 1)
-        return jnp.argmin(jnp.where(shares > 0, ledger.spent / shares, jnp.inf))
+        # Of those that have had nothing, L-SHADE goes first.
+        return jnp.argmin(jnp.where(shares > 0, ledger.spent / shares - jnp.arange(3), jnp.inf))
 
     def _sized(
         self, member: Array, ledger: Ledger, room: Array, ctx: Context
@@ -168,12 +171,15 @@ class Portfolio(_Succession):
         """The population and the budget of an attempt that must fit in `room` evaluations."""
         dim, local = ctx.domain.dim, self._local_size
         share = self.de_share / (self.local_share + self.wide_share + self.de_share)
-        de_budget = jnp.minimum(jnp.minimum(share * ctx.budget, EVALS_PER_DIMENSION * dim), room)
+        # On much less than 400 D evaluations it gets nowhere.
+        de_budget = jnp.minimum(
+            jnp.clip(share * ctx.budget, 400 * dim, EVALS_PER_DIMENSION * dim), room
+        )
         # The paper's 18 D at the paper's budget, and fewer for less.
         de = jnp.maximum(18 * dim * jnp.sqrt(de_budget / (EVALS_PER_DIMENSION * dim)), 12)
         wide = jnp.minimum(
             local * _FIRST_WIDE * 2 ** (ledger.tries[_WIDE] // 2),
-            room / (90 + 15 * dim),
+            room / (60 + 10 * dim),
         )
         size = jnp.stack([local, jnp.clip(wide, local, _WIDEST * local), de])[member]
         return jnp.floor(size), jnp.where(member == _DIFFERENTIAL, de_budget, room)

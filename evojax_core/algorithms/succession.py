@@ -37,6 +37,7 @@ class Attempt(Record):
     convergence: Convergence
     span: Array  # between the best and the worst value of the last generation's members
     ceiling: Array  # the lowest that a generation's worst value has been
+    repeats: Array  # rounds that have equalled the best since it was found
     slack: Array  # the violation that still counts as none
 
 
@@ -127,12 +128,13 @@ class _Succession(Algorithm):
         write = partial(lax.dynamic_update_slice_in_dim, start_index=search.cursor, axis=0)
         results = jax.tree.map(write, search.results, scores)
         leader = take(scores, scores.best())
-        best, improved_at = select(
-            leader.beats(attempt.best),
-            (leader, attempt.generation),
-            (attempt.best, attempt.improved_at),
+        found = attempt.replace(
+            best=leader, improved_at=attempt.generation, repeats=0 * attempt.repeats
         )
-        attempt = attempt.replace(nfev=attempt.nfev + count, best=best, improved_at=improved_at)
+        missed = attempt.replace(repeats=attempt.repeats + leader.no_worse(attempt.best))
+        attempt = select(leader.beats(attempt.best), found, missed).replace(
+            nfev=attempt.nfev + count
+        )
         inner, complete = self._inner(plan, attempt, ctx), search.cursor + count == search.total
 
         def learn(member: Algorithm, held: tuple[Any, Attempt]) -> tuple[Any, Attempt]:
@@ -179,7 +181,7 @@ def _new_attempt(ctx: Context) -> Attempt:
     zero = jnp.zeros_like(ctx.nfev)
     worst = ctx.unscored(1)[0]
     return Attempt(
-        zero, zero, worst, zero, Convergence.fresh(), worst.value, worst.value, worst.value
+        zero, zero, worst, zero, Convergence.fresh(), worst.value, worst.value, zero, worst.value
     )
 
 
