@@ -68,7 +68,7 @@ class Portfolio(_Succession):
     whole_generations: bool = flag(False)
 
     def suited_to(self, space: Space) -> Self:
-        return self if self.pop_size else _PLATEAUlace(pop_size=default_pop_size(space.size))
+        return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))
 
     @property
     def _local_size(self) -> int:
