@@ -163,6 +163,7 @@ es, space = ec.OpenES(32, sigma=0.05), ec.Unbounded(params)
 
 def agree(compute, mesh):
     everywhere = jax.device_put(key, jax.NamedSharding(mesh, jax.P()))
+    everywhere = everywhere if compute is by_hand else key
     program = jax.jit(lambda key: compute(key, mesh)).lower(everywhere).compile()
     assert "all-gather" in program.as_text() or "all-reduce" in program.as_text()
     alone = jax.jit(lambda key: compute(key, None))(key)

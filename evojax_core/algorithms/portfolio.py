@@ -26,7 +26,7 @@ from evojax_core.operators import magnitudes
 _LOCAL, _WIDE, _DIFFERENTIAL = range(3)
 _FIRST_WIDE, _WIDEST = 8, 32  # populations, as multiples of the local one
 _POLISH_SHARE, _POLISH_REACH = 0.03, 1e-3
-_REFINING_REACH = 0.3
+_NEAR_REACH = 0.3
 _TIGHTENING = 0.9
 _PLATEAU = 15  # generations that only equal the best
 _PATIENCE = 0.4  # of a lone CMA-ES run's, as other attempts are waiting
@@ -119,9 +119,12 @@ class Portfolio(_Succession):
         )
 
     def first_plan(self, x0: Array, ctx: Context) -> Plan:
+        # Short steps from near the centre keep clear of the walls, where folding slows learning.
+        if ctx.x0 is None:
+            x0 = ctx.domain.centre + _NEAR_REACH * (x0 - ctx.domain.centre)
         none, linear = jnp.zeros(3), jnp.zeros(ctx.domain.dim)
         notes = Notes(
-            self.pop_size, 1, linear, 0, Ledger(none, none, ctx.unscored(1)[0], 0, linear)
+            self.pop_size, _NEAR_REACH, linear, 0, Ledger(none, none, ctx.unscored(1)[0], 0, linear)
         )
         return planned(
             _LOCAL,
@@ -151,7 +154,7 @@ class Portfolio(_Succession):
         anywhere = magnitudes.compressed(domain, knee).inner_point(ctx.rng)
         x0 = jnp.where(from_best, magnitudes.compress(ctx.best_row, knee), anywhere)
         reach = jnp.where(member == _LOCAL, 10 ** (-1.5 * ctx.rng.uniform()), 1)
-        reach = jnp.where(from_best, jnp.where(polish, _POLISH_REACH, _REFINING_REACH), reach)
+        reach = jnp.where(from_best, jnp.where(polish, _POLISH_REACH, _NEAR_REACH), reach)
 
         patience = jnp.where(
             member == _DIFFERENTIAL, jnp.inf, _PATIENCE * stagnation(domain.dim, size)
