@@ -11,15 +11,16 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from evojax_core.core.algorithm import Algorithm, Context
 from evojax_core.core.domain import Domain
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, flag, number, positive
 from evojax_core.core.spaces import Space
-from evojax_core.core.tree import Record, materialize, matmul, take
+from evojax_core.core.tree import Record, materialize, select, take
 from evojax_core.operators.folding import fold, unfold
+from evojax_core.operators.matrices import factor_and_solve, product
 
 INITIAL_SHARE = 0.2  # of the box, for the first step size
 _WIDEST_SHARE = 0.25  # beyond it most samples fold back, and selection learns nothing
@@ -177,16 +178,13 @@ class CMAES(_CovarianceAdaptation):
         return jnp.eye(dim, dtype=dtype)
 
     def _steps(self, factor: Array, z: Array) -> Array:
-        return matmul(z, factor.T)
+        return product(z, factor.T)
 
     def _adapted(self, factor: Array, kept: Array, v: Array, weights: Array, z: Array) -> Any:
         identity = self._identity(len(v), v.dtype)
-        root = lax.linalg.cholesky(
-            kept * identity + matmul(z.T * weights, z), symmetrize_input=False
-        )
-        root = jnp.where(jnp.isfinite(root[-1, -1]), root, identity)
-        v = lax.linalg.triangular_solve(root, v[:, None], left_side=True, lower=True)[:, 0]
-        return matmul(factor, root), v
+        root, solved = factor_and_solve(kept * identity + product(z.T * weights, z), v)
+        root, v = select(jnp.isfinite(solved[-1]), (root, solved), (identity, v))
+        return product(factor, root), v
 
 
 class SepCMAES(_CovarianceAdaptation):

@@ -269,7 +269,9 @@ def _ask(algorithm: Algorithm, state: State) -> tuple[list[Array], State]:
                 f"for {(state.rows, ctx.domain.dim)}."
             )
         count = jnp.minimum(algorithm.wanted(search, ctx), state.max_evals - state.nfev)
-        x = materialize(ctx.domain.clip(x.astype(ctx.domain.dtype)))
+        x = ctx.domain.clip(x.astype(ctx.domain.dtype))
+        # A model's candidates are better written straight into their leaves.
+        x = materialize(x) if ctx.domain.bounded else x
         state = state.replace(search=search, candidates=x, count=count.astype(jnp.int32))
     assert state.candidates is not None
     return state.domain.space.unpack(state.candidates), state

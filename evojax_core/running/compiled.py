@@ -52,6 +52,9 @@ class Program:
         # A generation's candidates exist only within a step, but need room too.
         self.run_bytes = size_in_bytes((run, self.report_shapes))
         self.run_bytes += run.state.rows * size_in_bytes(run.state.best_row)
+        objective = job.unflatten(self.inputs).objective
+        scratch = 0 if objective is None else objective.trace.largest_intermediate()
+        self.step_bytes = self.run_bytes + run.state.rows * scratch * dtype.itemsize
 
     def unflatten(self, inputs: list[Array], numbers: Array) -> tuple[Job, Algorithm]:
         return self._job.unflatten(inputs), self._algorithm.unflatten(list(numbers))
@@ -108,7 +111,7 @@ class Program:
                 with jax.enable_x64(self.x64), jax.default_device(device):
                     lowered = self.tile_function(capacity, wide).lower(*self.tile_shapes(capacity))
                     self._executables[capacity, wide, device] = devices.compile_for(
-                        device, lowered, self.run_bytes
+                        device, lowered, self.step_bytes
                     )
             return self._executables[capacity, wide, device]
 
@@ -146,7 +149,7 @@ class CompiledEngine(Engine):
         self.wide = side_by_side(available[0])
         if self.wide:
             room = devices.device_memory(available[0]) / (2 * _WORKING_COPIES)
-            most = int(np.clip(room // self.program.run_bytes, 1, _WIDE_TILE_RUNS))
+            most = int(np.clip(room // self.program.step_bytes, 1, _WIDE_TILE_RUNS))
             tiles = len(available) * math.ceil(runs / (most * len(available)))
             self.capacity = math.ceil(runs / tiles)
         else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-# Below this size of a run's state, splitting a kernel among threads costs more than it gains.
+# Below this size of a step's arrays, splitting a kernel among threads costs more than it gains.
 _THREADED_BYTES = 2**19
 
 
@@ -38,9 +38,9 @@ def device_memory(device: Any) -> float:
     return (device.memory_stats() or {}).get("bytes_limit") or host_memory()
 
 
-def compile_for(device: Any, lowered: Any, run_bytes: int) -> Any:
+def compile_for(device: Any, lowered: Any, step_bytes: int) -> Any:
     """Compile with the hints that measured fastest. Any that a future JAX lacks is dropped."""
-    options = _cpu_hints(run_bytes) if device.platform == "cpu" else {}
+    options = _cpu_hints(step_bytes) if device.platform == "cpu" else {}
     while True:
         try:
             return lowered.compile(options)
@@ -51,8 +51,8 @@ def compile_for(device: Any, lowered: Any, run_bytes: int) -> Any:
             del options[unknown[0]]
 
 
-def _cpu_hints(run_bytes: int) -> dict[str, Any]:
-    skipped = ["cpu-parallel-task-assigner"] if run_bytes < _THREADED_BYTES else []
+def _cpu_hints(step_bytes: int) -> dict[str, Any]:
+    skipped = ["cpu-parallel-task-assigner"] if step_bytes < _THREADED_BYTES else []
     if jax.__version_info__ < (0, 11):
         skipped.append("cse_barrier_expander")  # it would undo `materialize` before fusion
     passes = {"xla_disable_hlo_passes": ",".join(skipped)} if skipped else {}

@@ -137,9 +137,9 @@ class _Steps:
             packed = jax.eval_shape(self._packing.pack, whole)
             self.carry_shapes = offer + packed
             exchange = jax.jit(self._exchange, donate_argnums=0).lower(packed, results)
-            self.exchange = devices.compile_for(device, exchange, program.run_bytes)
+            self.exchange = devices.compile_for(device, exchange, program.step_bytes)
             self.begin = devices.compile_for(
-                device, jax.jit(self._begin).lower(*given), program.run_bytes
+                device, jax.jit(self._begin).lower(*given), program.step_bytes
             )
         self.report = jax.jit(self._report)
 

@@ -36,6 +36,13 @@ class Trace:
         self.text = str(jaxpr)
         self.constants = digest(*_constants(jaxpr))
 
+    def largest_intermediate(self) -> int:
+        """How many numbers the largest array in one evaluation holds."""
+        made = (
+            variable.aval for equation in _equations(self.jaxpr) for variable in equation.outvars
+        )
+        return max((getattr(array, "size", 0) for array in made), default=0)
+
     def __hash__(self) -> int:
         return hash(self.text)
 
@@ -81,12 +88,15 @@ def _constants(jaxpr: Any) -> Iterator[Any]:
             yield from _constants(inner)
 
 
-def _random_widths(jaxpr: Any) -> Iterator[int]:
+def _equations(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
-        if equation.primitive.name == "random_bits":
-            yield equation.params["bit_width"]
+        yield equation
         for inner in jaxprs.jaxprs_in_params(equation.params):
-            yield from _random_widths(inner)
+            yield from _equations(inner)
+
+
+def _random_widths(jaxpr: Any) -> list[int]:
+    return [e.params["bit_width"] for e in _equations(jaxpr) if e.primitive.name == "random_bits"]
 
 
 def trace(problem: Problem, dtype: np.dtype) -> Objective:
@@ -167,10 +177,10 @@ def trace_precisely(problem: Problem, wanted: Any) -> tuple[Objective | None, np
     except Exception:
         fallback, why = trace(problem, single), "does not trace in float64"
     else:
-        widths = list(_random_widths(objective.trace.jaxpr))
+        widths = _random_widths(objective.trace.jaxpr)
         if not widths:
             return objective, dtype, ""
         fallback, why = trace(problem, single), "would draw other random numbers in float64"
-        if widths == list(_random_widths(fallback.trace.jaxpr)):
+        if widths == _random_widths(fallback.trace.jaxpr):
             return objective, dtype, ""
     return fallback, single, f"Computed in float32, because the objective {why}."
