@@ -64,13 +64,17 @@ class Scores(Record):
         index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
             return jnp.zeros_like(index).at[self.order()].set(index, unique_indices=True)
-        rival, member = self[None, :], self[:, None]
-        ahead = jnp.where(index < index[:, None], rival.no_worse(member), rival.beats(member))
-        return materialize(jnp.sum(ahead, axis=1, dtype=jnp.int32))
+        better, tied = self._pairs()
+        beaten, preceded = _row_sums(better, tied & (index < index[:, None]))
+        return beaten + preceded
 
     def centred_ranks(self) -> Array:
         """Ranks from -1/2 for the best to 1/2 for the worst. Ties share theirs."""
-        doubled = self.ranks() + self[::-1].ranks()[::-1]
+        if len(self) > _ALL_PAIRS_LIMIT:
+            doubled = self.ranks() + self[::-1].ranks()[::-1]
+        else:
+            beaten, tied = _row_sums(*self._pairs())
+            doubled = 2 * beaten + tied - 1
         return doubled.astype(self.value.dtype) / (2 * (len(self) - 1)) - 0.5
 
     def order(self) -> Array:
@@ -79,14 +83,27 @@ class Scores(Record):
         if len(self) > _ALL_PAIRS_LIMIT:
             keys = [_ordinal(key) for key in self._keys()]
             return lax.sort((*keys, index), num_keys=len(keys), is_stable=True)[-1]
-        placed = jnp.where(self.ranks() == index[:, None], index, 0)
-        return materialize(jnp.sum(placed, axis=1, dtype=jnp.int32))
+        placed = self.ranks() == index[:, None]
+        holder, holders = _row_sums(placed * index, placed)
+        return holder * holders  # there is one holder of each place
+
+    def _pairs(self) -> tuple[Array, Array]:
+        """For each member, a row that says which rivals are better, and one for which tie."""
+        rival, member = self[None, :], self[:, None]
+        better = rival.beats(member)
+        return better, rival.no_worse(member) & ~better
 
     def _keys(self) -> list[Array]:
         return [self.value] if self.violation is None else [self.violation, self.value]
 
     def _indices(self) -> Array:
         return jnp.arange(len(self), dtype=jnp.int32)
+
+
+def _row_sums(a: Array, b: Array) -> tuple[Array, Array]:
+    """Two sums as one reduction, which XLA fuses. It would split a lone one into slow windows."""
+    zeros, operands = (jnp.int32(0),) * 2, (a.astype(jnp.int32), b.astype(jnp.int32))
+    return materialize(lax.reduce(operands, zeros, lambda x, y: (x[0] + y[0], x[1] + y[1]), [1]))
 
 
 def _ordinal(x: Array) -> Array:
