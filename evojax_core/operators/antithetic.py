@@ -1,5 +1,7 @@
 """Mirrored sampling. A population is all the forward steps, then all the backward ones."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -22,4 +24,8 @@ def pair_differences(values: Array) -> Array:
 
 
 def weighted_sum(weights: Array, rows: Array) -> Array:
-    return matmul(weights, rows)
+    """`weights @ rows`. Adding some rows first lets XLA fuse whatever computes them."""
+    group = math.gcd(len(rows), 16)
+    weights, rows = weights.reshape(group, -1, 1), rows.reshape(group, -1, rows.shape[1])
+    partial_sums = sum(weights[i] * rows[i] for i in range(group))
+    return matmul(jnp.ones(weights.shape[1], rows.dtype), partial_sums)
