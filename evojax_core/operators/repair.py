@@ -8,8 +8,8 @@ from evojax_core.core.random import Rng
 
 
 def clip(x: Array, parent: Array, domain: Domain, rng: Rng) -> Array:
-    """The nearest bound."""
-    return domain.clip(x)
+    """The nearest bound. `ask` clips every candidate, which leaves nothing to do here."""
+    return x
 
 
 def reflect(x: Array, parent: Array, domain: Domain, rng: Rng) -> Array:

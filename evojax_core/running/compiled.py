@@ -20,6 +20,7 @@ from evojax_core.running import devices
 from evojax_core.running.engine import Engine, Halt, Pace, Report, Tile
 from evojax_core.running.loop import Job
 from evojax_core.running.objective import precision
+from evojax_core.running.packing import Packing
 
 _CPU_TILE_BYTES, _CPU_TILE_RUNS = 2**19, 256
 _WIDE_TILE_RUNS, _WIDE_BLOCK = 2**14, 8
@@ -48,7 +49,7 @@ class Program:
             return run, job.report(run, None)
 
         run, self.report_shapes = jax.eval_shape(outline, self.inputs, self.numbers)
-        self.run_shapes, self.run_structure = jax.tree.flatten(run)
+        self.runs, self.reports = Packing(run), Packing(self.report_shapes)
         # A generation's candidates exist only within a step, but need room too.
         self.run_bytes = size_in_bytes((run, self.report_shapes))
         self.run_bytes += run.state.rows * size_in_bytes(run.state.best_row)
@@ -67,10 +68,10 @@ class Program:
 
             def advance_run(numbers: Array, key: Array, carry: Any) -> Any:
                 job, algorithm = self.unflatten(inputs, numbers)
-                run = jax.tree.unflatten(self.run_structure, carry)
+                run = self.runs.unpack(carry)
                 run = when(fresh > 0, lambda _: job.begin(algorithm, key), run)
                 run = job.advance(algorithm, run, until, _WIDE_BLOCK if wide else 1)
-                return jax.tree.leaves(run), job.report(run, job.measure(run))
+                return self.runs.pack(run), self.reports.pack(job.report(run, job.measure(run)))
 
             if wide:
                 return jax.vmap(advance_run)(numbers, keys, carry)
@@ -90,7 +91,7 @@ class Program:
                 return jax.tree.map(write, slots, results)
 
             return lax.fori_loop(
-                0, count, advance_slot, (carry, _zeros(self.report_shapes, capacity, jnp))
+                0, count, advance_slot, (carry, _zeros(self.reports.shapes, capacity, jnp))
             )
 
         return jax.jit(advance_tile, donate_argnames="carry", keep_unused=True)
@@ -100,7 +101,7 @@ class Program:
         keys = jax.ShapeDtypeStruct((2,), np.uint32)
         numbers, keys, carry = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((capacity, *leaf.shape), leaf.dtype),
-            (self.numbers, keys, self.run_shapes),
+            (self.numbers, keys, self.runs.shapes),
         )
         orders = jax.ShapeDtypeStruct((3,), np.int64 if self.x64 else np.int32)
         return self.inputs, numbers, keys, orders, carry
@@ -174,7 +175,7 @@ class CompiledEngine(Engine):
         program, fresh = self.program, tile.carry is None
         slots = np.minimum(np.arange(self.capacity), len(tile) - 1)
         orders = np.array([len(tile), min(until, 2**31 - 1), fresh], "i8" if program.x64 else "i4")
-        carry = _zeros(program.run_shapes, self.capacity, np) if fresh else tile.carry
+        carry = _zeros(program.runs.shapes, self.capacity, np) if fresh else tile.carry
         if not fresh and isinstance(carry[0], np.ndarray):  # read from a checkpoint
             carry = [array[slots] for array in carry]
         numbers = tile.numbers[slots].astype(program.numbers.dtype)
@@ -182,14 +183,14 @@ class CompiledEngine(Engine):
             tile.carry, report = program.executable(self.capacity, self.wide, device)(
                 self._placed[device], numbers, tile.keys[slots], orders, carry
             )
-        return {name: np.asarray(values)[: len(tile)] for name, values in report.items()}
+        return program.reports.unpack([np.asarray(values)[: len(tile)] for values in report])
 
     def checkpoint(self, tile: Tile) -> list[np.ndarray]:
         return [np.array(array)[: len(tile)] for array in tile.carry]
 
     def can_resume(self, tile: Tile) -> bool:
         rows = [array[0] for array in tile.carry]
-        return len(tile) <= self.capacity and same_types(rows, self.program.run_shapes)
+        return len(tile) <= self.capacity and same_types(rows, self.program.runs.shapes)
 
 
 def same_types(arrays: list[Any], shapes: list[Any]) -> bool:

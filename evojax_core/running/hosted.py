@@ -16,6 +16,7 @@ from evojax_core.running.compiled import Program, program_for, same_types
 from evojax_core.running.engine import Engine, Halt, Pace, Report, Tile
 from evojax_core.running.loop import Job, Run
 from evojax_core.running.objective import scalar
+from evojax_core.running.packing import Packing
 from evojax_core.running.stopping import Stop
 
 
@@ -123,8 +124,7 @@ def _evaluate_one(fn: Any, args: tuple[Any, ...], constraints: Any, x: Any) -> t
 class _Steps:
     """The compiled part of the step: tell, then ask.
 
-    A call costs time for each array that it takes or returns, so small ones travel packed. A carry
-    is the status, the candidates' arrays (together, the first `offered`), and the packed state.
+    A carry is the status, the candidates' arrays (together, the first `offered`), and the packed state.
     """
 
     def __init__(self, program: Program, device: Any) -> None:
@@ -132,9 +132,9 @@ class _Steps:
         with jax.enable_x64(program.x64), jax.default_device(device):
             given = program.inputs, program.numbers, jax.ShapeDtypeStruct((2,), np.uint32)
             offer, whole = jax.eval_shape(self._first, *given)
-            self.offered, self._packing = len(offer), _Packing(whole)
+            self.offered, self._packing = len(offer), Packing(whole)
             results = jax.ShapeDtypeStruct((3, len(offer[1])), program.numbers.dtype)
-            packed = jax.eval_shape(self._packing.pack, whole)
+            packed = self._packing.shapes
             self.carry_shapes = offer + packed
             exchange = jax.jit(self._exchange, donate_argnums=0).lower(packed, results)
             self.exchange = devices.compile_for(device, exchange, program.step_bytes)
@@ -175,26 +175,3 @@ class _Steps:
 
 
 _steps_for = functools.lru_cache(maxsize=32)(_Steps)
-
-
-class _Packing:
-    """Joins a pytree's small leaves into one array for each dtype."""
-
-    def __init__(self, shapes: Any) -> None:
-        self._leaves, self._structure = jax.tree.flatten(shapes)
-        groups: dict[Any, list[int]] = {}
-        for index, leaf in enumerate(self._leaves):
-            groups.setdefault(leaf.dtype.name if leaf.size <= 512 else index, []).append(index)
-        self._groups = list(groups.values())
-
-    def pack(self, tree: Any) -> list[Array]:
-        leaves = jax.tree.leaves(tree)
-        return [jnp.concatenate([leaves[i].ravel() for i in group]) for group in self._groups]
-
-    def unpack(self, packed: list[Array]) -> Any:
-        leaves = list(self._leaves)
-        for group, array in zip(self._groups, packed):
-            ends = np.cumsum([leaves[i].size for i in group])
-            for i, piece in zip(group, jnp.split(array, ends[:-1])):
-                leaves[i] = piece.reshape(leaves[i].shape)
-        return jax.tree.unflatten(self._structure, leaves)

@@ -1,9 +1,10 @@
 """Working through sweeps' tiles on a thread for each core or device."""
 
+import functools
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -87,20 +88,30 @@ def _work_through(shares: list[_Share], bar: Progress) -> None:
             yield item
 
     def work(device: Any) -> None:
-        for engine in dealt(engines):  # so that different programs compile side by side
-            engine.prepare(device)
-        for share, task in dealt(tasks):
-            share.perform(task, device, halt, bar)
-
-    if on_host:
-        work(workers[0])
-        if halt.requested():
-            raise KeyboardInterrupt
-        return
-    with ThreadPoolExecutor(len(workers)) as pool:
         try:
-            for worker in as_completed([pool.submit(work, device) for device in workers]):
-                worker.result()
+            for engine in dealt(engines):  # so that different programs compile side by side
+                engine.prepare(device)
+            for share, task in dealt(tasks):
+                share.perform(task, device, halt, bar)
         except BaseException:
             halt.reason = Stop.interrupted
             raise
+
+    helpers = [_helpers(len(workers)).submit(work, device) for device in workers[1:]]
+    try:
+        work(workers[0])
+        wait(helpers)
+    except BaseException:
+        halt.reason = Stop.interrupted
+        wait(helpers)
+        raise
+    for helper in helpers:
+        helper.result()
+    if halt.requested():
+        raise KeyboardInterrupt
+
+
+@functools.cache
+def _helpers(threads: int) -> ThreadPoolExecutor:
+    """Kept between sweeps, since starting threads takes a good part of a short one."""
+    return ThreadPoolExecutor(threads)
