@@ -98,7 +98,7 @@ def heatmap(
     for ax, (label, part) in zip(axes, slices):
         grid = part.transpose(*(dim for dim in (y, x) if dim)).values
         grid = grid.reshape(part.sizes[y] if y else 1, -1)
-        shown = np.maximum(grid, norm.vmin)
+        shown = np.clip(grid, norm.vmin, norm.vmax)
         image = ax.imshow(shown, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
         for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
             ticks = (

@@ -39,7 +39,7 @@ def _plain_errors() -> Iterator[None]:
 
 
 def _cache_compilations() -> None:
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         jax.config.update("jax_compilation_cache_dir", str(Path(home, "evojax-core")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -127,12 +127,14 @@ def _grid(spec: dict[str, Any], folder: Path, runs: int) -> Any:
             if "grid" in spec:
                 raise ValueError("cannot be combined with [grid].")
             design = table(spec["design"], ("kind", "n", "seed", "ranges"))
-            sample = _DESIGNS[checks.one_of("kind", design.get("kind", "sobol"), _DESIGNS)]
+            kind = checks.one_of("kind", design.get("kind", "sobol"), _DESIGNS)
             ranges = loading.dotted(loading.resolved(table(design.get("ranges", {})), folder))
             for name, given in ranges.items():
                 with within(name):
                     ranges[name] = Box(**given) if isinstance(given, dict) else given
-            return as_design(sample(ranges, design.get("n", 64), design.get("seed", 0)), runs)
+            return as_design(
+                _DESIGNS[kind](ranges, design.get("n", 64), design.get("seed", 0)), runs
+            )
     with within("[grid]"):
         grid = loading.dotted(loading.resolved(table(spec.get("grid", {})), folder))
         for name, given in grid.items():

@@ -128,7 +128,7 @@ def program_for(job: Job, algorithm: Algorithm) -> Program:
     leaves, structure = jax.tree.flatten(job)
     with precision(job.dtype):
         shapes = tuple(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in map(jax.typeof, leaves))
-        x64 = jax.config.jax_enable_x64
+        x64 = jax.enable_x64.value
         program = _cached_program(structure, shapes, jax.tree.structure(algorithm), job.dtype, x64)
     memory = devices.device_memory(devices.local_devices()[0])
     if program.run_bytes > memory / 2:

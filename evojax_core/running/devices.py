@@ -10,7 +10,7 @@ _THREADED_BYTES = 2**19
 
 
 def local_devices() -> list[Any]:
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)
     return [chosen]

@@ -124,7 +124,7 @@ def _evaluate_one(fn: Any, args: tuple[Any, ...], constraints: Any, x: Any) -> t
 class _Steps:
     """The compiled part of the step: tell, then ask.
 
-    A carry is the status, the candidates' arrays (together, the first `offered`), and the packed state.
+    A carry is the status and the candidates' arrays (the first `offered`), then the packed state.
     """
 
     def __init__(self, program: Program, device: Any) -> None:

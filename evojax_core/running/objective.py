@@ -159,7 +159,7 @@ def scalar(value: Any, xp: Any) -> Any:
 
 def precision(dtype: np.dtype) -> Any:
     """The scope in which a driver computes. It is per thread, and leaves the global flag alone."""
-    return jax.enable_x64(bool(dtype == np.float64 or jax.config.jax_enable_x64))
+    return jax.enable_x64(bool(dtype == np.float64 or jax.enable_x64.value))
 
 
 def trace_precisely(problem: Problem, wanted: Any) -> tuple[Objective | None, np.dtype, str]:
@@ -168,7 +168,7 @@ def trace_precisely(problem: Problem, wanted: Any) -> tuple[Objective | None, np
     dtype, single = own if wanted is None else float_dtype(wanted), np.dtype("float32")
     if problem.on_host:
         return None, dtype, ""
-    if wanted is not None or dtype == single or jax.config.jax_enable_x64:
+    if wanted is not None or dtype == single or jax.enable_x64.value:
         with precision(dtype):
             return trace(problem, dtype), dtype, ""
     try:
