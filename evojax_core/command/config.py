@@ -149,7 +149,7 @@ def _steps(spec: dict[str, Any]) -> np.ndarray:
     least = 0 if is_log else -np.inf
     first, last = (checks.real(key, spec.get(key), least, open_low=True) for key in ("from", "to"))
     steps = checks.integer("steps", spec.get("steps"), 1, 10**6)
-    values = (np.geomspace if is_log else np.linspace)(first, last, steps)
+    values = np.geomspace(first, last, steps) if is_log else np.linspace(first, last, steps)
     # To 12 digits, so that a label reads 0.3 and not 0.30000000000000004.
     scale = 10.0 ** (11 - np.floor(np.log10(np.where(values == 0, 1, abs(values)))))
     return np.round(values * scale) / scale

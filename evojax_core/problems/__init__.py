@@ -34,7 +34,8 @@ def get(
     shifted, rotated = checks.boolean("shifted", shifted), checks.boolean("rotated", rotated)
     if dim is None and entry.dim is None:
         raise ValueError(f"{name} is scalable: give its dim.")
-    most = MAX_DENSE_DIM if rotated or "discrete" in entry.tags else MAX_DIM
+    dense = rotated or "discrete" in entry.tags or name == "perm"
+    most = MAX_DENSE_DIM if dense else MAX_DIM
     dim = checks.integer("dim", entry.dim if dim is None else dim, entry.least_dim, most)
     if entry.dim not in (None, dim):
         raise ValueError(f"{name} has dim {entry.dim}, got {dim}.")

@@ -1,11 +1,13 @@
 """The unimodal test functions."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from evojax_core.core.tree import matmul
 from evojax_core.problems.registry import benchmark
 
 _SUM = ("unimodal", "l-separable")
@@ -68,18 +70,20 @@ def matyas(x: Array) -> Array:
 @benchmark(_COUPLED, lambda dim: (-dim, dim), at=lambda dim: 1 / np.arange(1, dim + 1))
 def perm(x: Array) -> Array:
     """The "Perm 0, D, beta" form, with beta = 0.5."""
-    x = jnp.asarray(x, jnp.result_type(x, 1.0))
-    weights, solution = jnp.asarray(index(x) + 0.5, x.dtype), jnp.asarray(1 / index(x), x.dtype)
+    high, low = _powers(x)
+    sums = matmul(jnp.stack(high), jnp.stack(low, axis=1))
+    at_solution = np.einsum("aj,bj->ab", *_powers(1 / index(x)))
+    return jnp.sum((sums - at_solution).ravel()[: len(x)] ** 2)
 
-    def add_term(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        total, power, wanted = carry
-        return (
-            total + jnp.dot(power - wanted, weights, precision="highest") ** 2,
-            power * x,
-            wanted * solution,
-        )
 
-    return lax.fori_loop(0, len(x), add_term, (jnp.zeros((), x.dtype), x, solution))[0]
+def _powers(x: Any) -> tuple[list[Any], list[Any]]:
+    """Two short lists whose products give `(j + beta) * x_j**k` for every k in turn."""
+    high, low = [index(x) + 0.5], [x]
+    for _ in range(math.isqrt(len(x))):
+        low.append(low[-1] * x)
+    while len(high) * len(low) < len(x):
+        high.append(high[-1] * low[-1])
+    return high, low
 
 
 @benchmark(_COUPLED, (-100, 100))
