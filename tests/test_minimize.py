@@ -145,6 +145,7 @@ def test_a_callback_sees_each_generation_and_can_stop_the_run():
 
 
 def test_the_clock_and_ctrl_c_keep_the_best_so_far():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     assert (fit := minimize(max_generations=10**9, max_time=0.01)).stop == "max_time"
     assert fit.fun == pytest.approx(np.sum((fit.x - 1) ** 2))
     fit = minimize(callback=lambda fit: fit.nit == 5 and os.kill(os.getpid(), signal.SIGINT))
