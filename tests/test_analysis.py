@@ -105,7 +105,7 @@ def test_each_diagnosis():
         "solved": (ec.DE(20, CR=0.0), 2000),
         "improving": (ec.DE(20, CR=0.0), 100),
         "collapsed": (ec.DE(20, F=0.1), 2000),
-        "stagnant": (ec.DE(20, F=1.3, CR=0.9), 2000),
+        "stagnant": (ec.DE(20, F=2.0, CR=1.0, repair="redraw"), 2000),
     }
     for name, (de, generations) in cases.items():
         found = ec.diagnose(ec.sweep(problem, de, max_generations=generations, history=True))

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import evojax_core as ec
+from evojax_core.running import devices
 
 
 @jax.jit
@@ -32,3 +33,16 @@ def test_order_matches_numpy_with_ties_failures_and_violations(n, constrained):
         np.testing.assert_array_equal(order, expected)
         np.testing.assert_array_equal(ranks, np.argsort(expected))
         np.testing.assert_allclose(centred, (stats.rankdata(levels) - 1) / (n - 1) - 0.5, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_ranking_survives_the_drivers_compiler_hints(dtype):
+    rng = np.random.default_rng(0)
+    values = [rng.integers(40, size=n).astype(dtype) for n in (10, 17, 50, 64, 115, 180, 192)]
+    with jax.enable_x64(dtype == "float64"):
+        lowered = jax.jit(lambda values: [judged(v, None) for v in values]).lower(values)
+        found = devices.compile_for(jax.devices()[0], lowered, step_bytes=0)(values)
+    for value, (best, order, ranks, _) in zip(values, found):
+        assert best == value.argmin()
+        np.testing.assert_array_equal(order, np.argsort(value, kind="stable"))
+        np.testing.assert_array_equal(ranks, np.argsort(order))

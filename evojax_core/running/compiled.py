@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.tree import when
-from evojax_core.running import devices
+from evojax_core.running import blas, devices
 from evojax_core.running.engine import Engine, Halt, Pace, Report, Tile
 from evojax_core.running.loop import Job
 from evojax_core.running.objective import precision
@@ -179,11 +179,11 @@ class CompiledEngine(Engine):
         if not fresh and isinstance(carry[0], np.ndarray):  # read from a checkpoint
             carry = [array[slots] for array in carry]
         numbers = tile.numbers[slots].astype(program.numbers.dtype)
-        with jax.enable_x64(program.x64):
+        with jax.enable_x64(program.x64), blas.single_threaded():
             tile.carry, report = program.executable(self.capacity, self.wide, device)(
                 self._placed[device], numbers, tile.keys[slots], orders, carry
             )
-        return program.reports.unpack([np.asarray(values)[: len(tile)] for values in report])
+            return program.reports.unpack([np.asarray(values)[: len(tile)] for values in report])
 
     def checkpoint(self, tile: Tile) -> list[np.ndarray]:
         return [np.array(array)[: len(tile)] for array in tile.carry]

@@ -52,8 +52,11 @@ def compile_for(device: Any, lowered: Any, step_bytes: int) -> Any:
 
 
 def _cpu_hints(step_bytes: int) -> dict[str, Any]:
+    hints: dict[str, Any] = {}
     skipped = ["cpu-parallel-task-assigner"] if step_bytes < _THREADED_BYTES else []
+    if jax.__version_info__ >= (0, 12):  # JAX 0.10 miscompiles the ranking at this width
+        hints["xla_cpu_prefer_vector_width"] = 512
     if jax.__version_info__ < (0, 11):
-        skipped.append("cse_barrier_expander")  # it would undo `materialize` before fusion
-    passes = {"xla_disable_hlo_passes": ",".join(skipped)} if skipped else {}
-    return {"xla_cpu_prefer_vector_width": 512, **passes}
+        # The first would undo `materialize` before fusion; the second cannot compile it.
+        skipped += ["cse_barrier_expander", "small-while-loop-hoisting"]
+    return hints | ({"xla_disable_hlo_passes": ",".join(skipped)} if skipped else {})
