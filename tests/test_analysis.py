@@ -105,11 +105,13 @@ def test_each_diagnosis():
         "solved": (ec.DE(20, CR=0.0), 2000),
         "improving": (ec.DE(20, CR=0.0), 100),
         "collapsed": (ec.DE(20, F=0.1), 2000),
-        "stagnant": (ec.DE(20, F=2.0, CR=1.0, repair="redraw"), 2000),
     }
     for name, (de, generations) in cases.items():
         found = ec.diagnose(ec.sweep(problem, de, max_generations=generations, history=True))
         assert (found == name).mean() >= 0.8, name
+    plateau = problem.replace(fn=lambda x: 1 + 0 * x[0])
+    found = ec.diagnose(ec.sweep(plateau, ec.DE(20, F=0.9), max_generations=200, history=True))
+    assert (found == "stagnant").all()
 
 
 def test_text_stays_text_in_tables(tmp_path):

@@ -26,4 +26,8 @@ def default_algorithm(problem: Problem, max_evals: Any = None) -> Algorithm:
         return gaussian_for(dim)(pop_size=max(size, default_pop_size(dim)))
     if dim > _PORTFOLIO_DIM:
         return Restart(gaussian_for(dim)())
-    return Portfolio(whole_generations=problem.on_host)
+    portfolio = Portfolio(whole_generations=problem.on_host)
+    if problem.space.whole().any():
+        # Integers cut the space into many basins, which favours many short attempts.
+        return portfolio.replace(favour=1.0, de_share=0.1, give_up=3.0)
+    return portfolio
