@@ -22,6 +22,7 @@ from evojax_core.core.tree import Record, static
 from evojax_core.core.unbounded import Unbounded
 from evojax_core.running import vectorizing
 
+_LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur"}
 _USE_HOST = (
     "If it is NumPy code, a simulator or anything else that JAX cannot trace, "
     "wrap it: evojax_core.host(fn)."
@@ -42,6 +43,9 @@ class Trace:
             variable.aval for equation in _equations(self.jaxpr) for variable in equation.outvars
         )
         return max((getattr(array, "size", 0) for array in made), default=0)
+
+    def calls_lapack(self) -> bool:
+        return any(equation.primitive.name in _LAPACK for equation in _equations(self.jaxpr))
 
     def __hash__(self) -> int:
         return hash(self.text)

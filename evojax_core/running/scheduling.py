@@ -15,6 +15,7 @@ from evojax_core.running.engine import Halt
 from evojax_core.running.experiment import Experiment, Task
 from evojax_core.running.journal import Journal
 from evojax_core.running.progress import Progress, runs_done
+from evojax_core.running.request import Request
 from evojax_core.running.stopping import Stop
 
 
@@ -72,10 +73,16 @@ class _Share:
                 saved_at = time.monotonic()
 
 
+def _needs_one_thread(request: Request) -> bool:
+    if request.objective is None:
+        return True  # a host function brings its own executor, and may not be thread-safe
+    # Batched LAPACK calls wait on XLA's thread pool, and one from every core can deadlock it.
+    return devices.local_devices()[0].platform == "cpu" and request.objective.trace.calls_lapack()
+
+
 def _work_through(shares: list[_Share], bar: Progress) -> None:
-    # A host function brings its own executor, and may not be safe to call from other threads.
-    on_host = any(share.experiment.request.problem.on_host for share in shares)
-    workers, halt, lock = devices.workers()[: 1 if on_host else None], Halt(), threading.Lock()
+    alone = any(_needs_one_thread(share.experiment.request) for share in shares)
+    workers, halt, lock = devices.workers()[: 1 if alone else None], Halt(), threading.Lock()
     engines = (engine for share in shares for engine in share.engines)
     tasks = ((share, task) for share in shares for task in share.tasks(len(workers)))
 
