@@ -10,10 +10,10 @@ import statistics
 import xarray  # noqa: F401  (imports are not part of anyone's first call)
 
 import evojax_core as ec
-from bench import contenders
-from bench.contenders import CR, ON_CPU, F, Workload
+from bench import ours, peers
 from bench.objectives import ackley, rastrigin, rosenbrock
 from bench.timing import OURS, lead, machine, race, show
+from bench.workload import CR, ON_CPU, F, Workload
 
 WORKLOADS = {
     "grid-cheap": Workload(rosenbrock, 400 if ON_CPU else 10_000, 50, 10, 200),
@@ -23,10 +23,10 @@ WORKLOADS = {
     "single-large": Workload(rastrigin, 1, 1000 if ON_CPU else 16_384, 200, 100),
 }
 PEERS = {
-    "evosax": lambda work: contenders.evosax(work, "DifferentialEvolution"),
-    "plain": contenders.plain_jax,
-    "pygmo": contenders.pygmo,
-    "scipy": contenders.scipy,
+    "evosax": lambda work: peers.evosax(work, "DifferentialEvolution"),
+    "plain": peers.plain_jax,
+    "pygmo": peers.pygmo,
+    "scipy": peers.scipy,
 }
 
 
@@ -42,7 +42,7 @@ def main():
         races = []
         for name in args.workloads:
             work = dataclasses.replace(WORKLOADS[name], dtype=dtype)
-            field = {OURS: contenders.ours(work, ec.DE(work.members, F, CR))}
+            field = {OURS: ours.sweep(work, ec.DE(work.members, F, CR))}
             for peer in args.peers:
                 field |= PEERS[peer](work)
             races.append(race(field, args.repeats))

@@ -22,3 +22,13 @@ def rastrigin(x, xp=jnp):
 
 # Those of pygmo's built-in problems, whose bounds are fixed.
 BOUNDS = {sphere: (-5, 5), rosenbrock: (-5, 10), ackley: (-15, 30), rastrigin: (-5.12, 5.12)}
+
+
+def half_space(x, xp=jnp):
+    """The constraint, where a workload has one."""
+    return xp.mean(x, axis=0) - 0.5
+
+
+def penalised(fn):
+    """`fn` and the constraint in one, for peers that have no constraints."""
+    return lambda x, xp=jnp: fn(x, xp) + 1e4 * xp.maximum(half_space(x, xp), 0)

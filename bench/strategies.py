@@ -12,10 +12,10 @@ import numpy as np
 import xarray  # noqa: F401  (imports are not part of anyone's first call)
 
 import evojax_core as ec
-from bench import contenders
-from bench.contenders import Workload
+from bench import ours, peers
 from bench.objectives import rosenbrock
 from bench.timing import OURS, machine, race, show
+from bench.workload import Workload
 from evojax_core.algorithms.cmaes import default_pop_size
 from evojax_core.command.config import read_config
 
@@ -26,7 +26,7 @@ def cmaes(runs):
     for dim, generations in ((10, 200), (30, 100), (100, 20)):
         length = generations * (4 if runs < 100 else 1)
         work = Workload(rosenbrock, runs, default_pop_size(dim), dim, length)
-        yield work, ec.CMAES(sigma=1.0), contenders.evosax(work, "CMA_ES")
+        yield work, ec.CMAES(sigma=1.0), peers.evosax(work, "CMA_ES")
 
 
 def ga(runs):
@@ -39,7 +39,7 @@ def ga(runs):
         mutation=ec.operators.Gaussian(sigma=1.0, rate=1.0),
         mutation_rate=1.0,
     )
-    yield work, like_simple_ga, contenders.evosax(work, "SimpleGA")
+    yield work, like_simple_ga, peers.evosax(work, "SimpleGA")
 
 
 def deap(runs):
@@ -115,8 +115,8 @@ def main():
     print(machine())
     for suite in args.suites:
         for runs in args.runs:
-            for work, algorithm, peers in suites[suite](runs):
-                timings = race({OURS: contenders.ours(work, algorithm), **peers}, args.repeats)
+            for work, algorithm, field in suites[suite](runs):
+                timings = race({OURS: ours.sweep(work, algorithm), **field}, args.repeats)
                 show(f"{type(algorithm).__name__}: {work}", timings)
 
 

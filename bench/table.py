@@ -18,8 +18,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bench import contenders
+from bench import loops, peers
 from bench.timing import machine, timed
+from bench.workload import Workload
 from evojax_core.command.config import read_config
 from evojax_core.running.devices import cores
 
@@ -28,7 +29,7 @@ CONFIG = ROOT / "configs/de_characterization.toml"
 
 
 @dataclasses.dataclass(frozen=True)
-class Row(contenders.Workload):
+class Row(Workload):
     bounds: tuple = ()
 
 
@@ -43,9 +44,8 @@ def cold_run(folder):
 def evosax_costs(problem, settings):
     """Seconds to compile, and seconds for one evaluation."""
     bounds = float(problem.space.lower[0]), float(problem.space.upper[0])
-    work = Row(problem.fn, 25, settings["pop_size"], problem.dim, 200, "float64", bounds)
-    parts = contenders.evosax_parts(work, "DifferentialEvolution")
-    contender = contenders.batched(work, *parts, threads=cores())
+    work = Row(problem.fn, 25, settings["pop_size"], problem.dim, 200, "float64", bounds=bounds)
+    contender = loops.compiled(work, peers.evosax_search(work, "DifferentialEvolution"), cores())
     (first, _, _), (warm, evaluations, _) = timed(contender, False), timed(contender, False)
     print(f"evosax, {problem.name} {problem.dim}: {first - warm:.1f} s, {evaluations / warm:.3g}/s")
     return first - warm, warm / evaluations

@@ -5,9 +5,13 @@ Its first call does the whole job. A peer may do less when `brief`, since only i
 
 import dataclasses
 import math
+import os
 import platform
 import re
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -59,16 +63,35 @@ def timed(contender, brief):
     return time.perf_counter() - began, int(evaluations), float(np.median(best))
 
 
-def race(contenders, repeats=5):
+def process(module):
+    """A function that runs `module` in a new process. Its calls share a compilation cache."""
+    cache = tempfile.TemporaryDirectory()
+
+    def launch(*args):
+        env = os.environ | {
+            "JAX_COMPILATION_CACHE_DIR": cache.name,
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        line = [sys.executable, "-m", module, *map(str, args)]
+        return subprocess.run(line, env=env, check=True, capture_output=True, text=True).stdout
+
+    return launch
+
+
+def race(contenders, repeats=5, brief=True, seconds_each=math.inf):
+    """A first call of each, then interleaved repeats until a contender has had `seconds_each`."""
     timings = {}
     for name, contender in contenders.items():
         before = _reset_peak()
         seconds, _, quality = timed(contender, False)
         timings[name] = Timing(seconds, memory() - before, quality)
+    spent = dict.fromkeys(contenders, 0.0)
     for _ in range(repeats):
         for name, contender in contenders.items():
-            seconds, evaluations, _ = timed(contender, True)
-            timings[name].rates.append(evaluations / seconds)
+            if spent[name] < seconds_each:
+                seconds, evaluations, _ = timed(contender, brief)
+                timings[name].rates.append(evaluations / seconds)
+                spent[name] += seconds
     return timings
 
 
@@ -79,7 +102,7 @@ def lead(timings, peer=""):
 
 
 def show(title, timings):
-    print(f"\n{title}\n{'':18}  M evals/s  our lead  first call  peak MB   median f")
+    print(f"\n{title}\n{'':20}  M evals/s  our lead  first call  peak MB   median f")
     for name, t in timings.items():
         figures = f"{t.rate / 1e6:11.4g}{timings[OURS].rate / t.rate:9.1f}x{t.first_call:11.2f}s"
-        print(f"{name:18}{figures}{t.megabytes:9.0f}{t.quality:11.4g}", flush=True)
+        print(f"{name:20}{figures}{t.megabytes:9.0f}{t.quality:11.4g}", flush=True)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import optax
 
 import evojax_core as ec
-from bench.contenders import evosax_strategy
+from bench.peers import evosax_strategy
 from bench.timing import OURS, machine, memory, race, show
 
 PAIRS = {"OpenES": "Open_ES", "PGPE": "PGPE", "SNES": "SNES"}

@@ -1,0 +1,183 @@
+"""The peers, each in its best form. Every function gives contenders by name."""
+
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bench import loops
+from bench.objectives import penalised
+from bench.timing import process
+from bench.workload import CR, ON_CPU, F
+from evojax_core.running.devices import cores
+
+
+def _objective(work):
+    return penalised(work.fn) if work.constraints else work.fn
+
+
+def evosax_strategy(name, members, solution):
+    from evosax import algorithms
+
+    strategy = getattr(algorithms, name)(members, solution)
+    params = strategy.default_params
+    if name == "DifferentialEvolution":
+        params = params.replace(elitism=False, differential_weight=F, crossover_rate=CR)
+    if name == "SimpleGA":
+        params = params.replace(crossover_rate=0.5)
+    return strategy, params
+
+
+def evosax_search(work, name):
+    with work.precision():
+        strategy, params = evosax_strategy(name, work.members, jnp.zeros(work.dim))
+
+    @jax.jit
+    def evaluate(x):
+        x = jnp.clip(x, *work.bounds)
+        return x, jax.vmap(_objective(work))(x)
+
+    @jax.jit
+    def begin(key):
+        x = jax.random.uniform(key, (work.members, work.dim), float, *work.bounds)
+        if name in ("DifferentialEvolution", "SimpleGA", "SAMR_GA"):
+            return strategy.init(key, *evaluate(x), params)
+        return strategy.init(key, x[0], params)
+
+    def step(key, state):
+        x, state = strategy.ask(key, state, params)
+        x, values = evaluate(x)
+        return strategy.tell(key, x, values, state, params)[0], x, values
+
+    return loops.Search(begin, step, lambda state: state.best_fitness)
+
+
+def evosax(work, name, *forms):
+    """As "one program", as that split over "threads", "eager", or as a "script"."""
+    threads = min(work.runs, cores()) if ON_CPU else 1
+    makers = {
+        "one program": lambda: loops.compiled(work, evosax_search(work, name)),
+        "threads": lambda: loops.compiled(work, evosax_search(work, name), threads),
+        "eager": lambda: loops.eager(work, evosax_search(work, name)),
+        "script": lambda: _script(work, name),
+    }
+    forms = forms or ["one program", "threads"][:threads]
+    return {f"evosax, {form}": makers[form]() for form in forms}
+
+
+def _script(work, name):
+    launch, spec = process("bench.script"), json.dumps(vars(work) | {"fn": work.fn.__name__})
+    return lambda brief: json.loads(launch(name, spec))
+
+
+def plain_jax(work):
+    """DE/rand/1/bin as one would write it by hand, with `jax.random` and O(1) donors."""
+    n, dim, evaluate = work.members, work.dim, jax.vmap(work.fn)
+
+    def begin(key):
+        x = jax.random.uniform(key, (n, dim), float, *work.bounds)
+        return x, evaluate(x)
+
+    def step(key, state):
+        (x, fitness), keys = state, jax.random.split(key, 3)
+        a, b, c = jax.random.randint(keys[0], (3, n), 0, jnp.array([[n - 1], [n - 2], [n - 3]]))
+        b += b >= a
+        c += c >= jnp.minimum(a, b)
+        c += c >= jnp.maximum(a, b)
+        a, b, c = (donor + (donor >= jnp.arange(n)) for donor in (a, b, c))
+        always = jax.random.randint(keys[1], (n, 1), 0, dim) == jnp.arange(dim)
+        crossed = always | (jax.random.uniform(keys[2], (n, dim)) < CR)
+        trial = jnp.where(crossed, jnp.clip(x[a] + F * (x[b] - x[c]), *work.bounds), x)
+        scores = evaluate(trial)
+        wins = scores <= fitness
+        state = jnp.where(wins[:, None], trial, x), jnp.where(wins, scores, fitness)
+        return state, trial, scores
+
+    search = loops.Search(begin, step, lambda state: state[1].min())
+    return {"plain JAX": loops.compiled(work, search)}
+
+
+def pygmo(work):
+    """pagmo's C++ DE on its C++ functions, on every core, in float64."""
+    import pygmo as pg
+
+    problem = pg.problem(getattr(pg, work.fn.__name__)(work.dim))
+    algorithm = pg.de(work.generations, F, CR, variant=7, ftol=0, xtol=0)
+
+    def call(brief):
+        runs = min(work.runs, max(2 * cores(), work.runs // 16))
+        islands = pg.archipelago(
+            runs, algo=algorithm, prob=problem, pop_size=work.members, udi=pg.thread_island()
+        )
+        islands.evolve()
+        islands.wait_check()
+        evaluations = sum(island.get_population().problem.get_fevals() for island in islands)
+        return evaluations, islands.get_champions_f()
+
+    return {"pygmo": call}
+
+
+def scipy(work):
+    """One vectorised run of scipy's DE, on one core, in float64."""
+    from scipy.optimize import differential_evolution
+
+    def call(brief):
+        found = differential_evolution(
+            lambda x: _objective(work)(x, np),
+            [work.bounds] * work.dim,
+            strategy="rand1bin",
+            mutation=F,
+            recombination=CR,
+            init=np.random.default_rng(0).uniform(*work.bounds, (work.members, work.dim)),
+            maxiter=work.length(brief),
+            tol=0,
+            polish=False,
+            vectorized=True,
+            updating="deferred",
+            rng=0,
+        )
+        return work.members * (found.nit + 1), found.fun
+
+    return {"scipy": call}
+
+
+def minionpy(work, name):
+    """One run of its C++ JADE or L-SHADE on a vectorised NumPy objective, in float64."""
+    import minionpy
+
+    def evaluate(points):
+        return _objective(work)(np.transpose(points), np).tolist()
+
+    def call(brief):
+        options = {"population_size": work.members, "x_tol": -1.0}
+        found = getattr(minionpy, name)(
+            evaluate, [work.bounds] * work.dim, maxevals=work.evaluations, seed=0, options=options
+        ).optimize()
+        return found.nfev, found.fun
+
+    return {"minionpy": call}
+
+
+def pycma(work, **restarts):
+    """One run of pycma on a vectorised NumPy objective, in float64."""
+    import cma
+
+    low, high = work.bounds
+    options = {"maxfevals": work.evaluations, "popsize": work.members, "seed": 1, "verbose": -9}
+
+    def call(brief):
+        values = []
+
+        def evaluate(points):
+            values.extend(_objective(work)(np.clip(np.transpose(points), low, high), np))
+            return values[-len(points) :]
+
+        def start():
+            return np.random.default_rng(len(values)).uniform(low, high, work.dim)
+
+        sigma = (high - low) / 5
+        cma.fmin2(None, start, sigma, options, restarts=9, parallel_objective=evaluate, **restarts)
+        return len(values), min(values)
+
+    return {"pycma": call}
