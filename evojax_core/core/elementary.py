@@ -1,6 +1,7 @@
 """Sines and logarithms as polynomials, accurate to rounding. XLA vectorises these on any CPU."""
 
 import math
+from fractions import Fraction
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,6 +10,10 @@ from jax import Array, lax
 
 _ARTANH = [1 / (2 * k + 1) for k in range(10)]
 _SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
+_TAYLOR = [(-1) ** (k // 2) / math.factorial(k) for k in range(18)]  # of cosine and sine, in turns
+_HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
+_TURN_BITS = 10
+LARGEST_ANGLE = 1500.0  # under 2**_TURN_BITS quarter turns
 
 
 def _horner(coefficients: list[float], x: Array) -> Array:
@@ -47,3 +52,30 @@ def sin2_pi(x: Array) -> Array:
 
 def cos_pi(x: Array) -> Array:
     return 1 - 2 * sin2_pi(x / 2)
+
+
+def sin(x: Array) -> Array:
+    """For angles up to `LARGEST_ANGLE`."""
+    return _turned_sine(x, 0)
+
+
+def cos(x: Array) -> Array:
+    """For angles up to `LARGEST_ANGLE`."""
+    return _turned_sine(x, 1)
+
+
+def _turned_sine(x: Array, quarter_turns: int) -> Array:
+    turns = lax.round(x * (2 / math.pi), lax.RoundingMethod.TO_NEAREST_EVEN)
+    # Cody and Waite's reduction: pi / 2 in pieces so short that the first products are exact.
+    r, rest, digits = x, _HALF_PI, jnp.finfo(x.dtype).nmant
+    for piece in (1, 2):
+        unit = Fraction(1, 2 ** (piece * (digits - _TURN_BITS)))
+        r, rest = r - turns * float(rest - rest % unit), rest % unit
+    r -= turns * float(rest)
+    terms, square = _TAYLOR[: 18 if x.dtype == jnp.float64 else 11], r * r
+    sine, cosine = r + r * square * _horner(terms[3::2], square), _horner(terms[::2], square)
+    # Adding 1.5 * 2**digits leaves a whole number in the lowest bits.
+    whole = jnp.dtype(f"int{8 * x.dtype.itemsize}")
+    quadrant = lax.bitcast_convert_type(turns + (1.5 * 2**digits + quarter_turns), whole)
+    value = jnp.where(quadrant & 1, cosine, sine)
+    return jnp.where(quadrant & 2, -value, value)

@@ -21,8 +21,6 @@ MAX_SEED = 2**32 - 1
 _u32 = np.uint32
 # Odd constants (the fractions of the golden ratio and of sqrt 3) that set draws far apart.
 _DRAW_STRIDES = (0x9E3779B9, 0xBB67AE85)
-# On a CPU, rows of these lengths would end in scalar code, so their bits are made as a flat array.
-_AWKWARD_ROWS = frozenset(n for n in range(17, 100) if n % 16)
 
 
 def run_key(seed: Any, run: Any = 0) -> Array:
@@ -88,10 +86,10 @@ class Rng:
         if math.prod(shape) > 2**32:
             return self._by_row(Rng.bits, shape)
         a, b = self._next_words()
-        flat = _mix(_mix(lax.iota(_u32, math.prod(shape)) + a) ^ b)
-        if len(shape) > 1 and shape[-1] in _AWKWARD_ROWS:
-            flat = lax.platform_dependent(flat, cpu=materialize, default=lambda flat: flat)
-        return flat.reshape(shape)
+        counter = jnp.zeros(shape, _u32)
+        for axis, size in enumerate(shape):
+            counter = counter * _u32(size % 2**32) + lax.broadcasted_iota(_u32, shape, axis)
+        return _mix(_mix(counter + a) ^ b)
 
     def _by_row(self, draw: Any, shape: Any) -> Array:
         """One counter would wrap, so every row gets its own."""

@@ -29,6 +29,10 @@ class Space(Settings):
         """The lowest and highest flat row."""
         raise NotImplementedError
 
+    def reach(self) -> float:
+        """A bound on the magnitudes in a flat row, if one is known before tracing."""
+        return math.inf
+
     def unpack(self, flat: Array) -> list[Array]:
         """The arrays that the user sees."""
         raise NotImplementedError
@@ -150,6 +154,11 @@ class Box(Space):
         margin = (0.5 * (upper > lower) * np.array(self.integer)).astype(lower.dtype)
         return _on(self.log, jnp.log, lower - margin), _on(self.log, jnp.log, upper + margin)
 
+    def reach(self) -> float:
+        if self.log or checks.is_traced(self):
+            return math.inf
+        return float(np.max(np.abs([self.lower, self.upper]))) + 0.5 * bool(self.integer)
+
     def unpack(self, flat: Array) -> list[Array]:
         x = _on(self.integer, jnp.round, _on(self.log, jnp.exp, flat))
         if self.log or self.integer:
@@ -219,6 +228,9 @@ class NamedBoxes(Space):
     def limits(self) -> tuple[Array, Array]:
         lower, upper = zip(*(box.limits() for box in self.boxes))
         return jnp.concatenate(lower), jnp.concatenate(upper)
+
+    def reach(self) -> float:
+        return max(box.reach() for box in self.boxes)
 
     def unpack(self, flat: Array) -> list[Array]:
         return [box.unpack(piece)[0] for box, piece in self._split(flat)]

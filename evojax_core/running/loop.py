@@ -13,6 +13,7 @@ from evojax_core.core.ranking import Scores
 from evojax_core.core.spaces import Space
 from evojax_core.core.state import State
 from evojax_core.core.tree import Record, select, spread_over, static
+from evojax_core.rewriting import padding
 from evojax_core.running.history import Log, Recorder
 from evojax_core.running.objective import Objective
 from evojax_core.running.stopping import Limits, Stop
@@ -58,6 +59,7 @@ class Job(Record):
     sign: float = static()
     constrained: bool = static()
     noisy: bool = static()
+    on_cpu: bool = static()
     mesh: Any = static(None)
 
     @property
@@ -124,6 +126,8 @@ class Job(Record):
                     return self.step(algorithm, run)
                 return lax.fori_loop(0, block, guarded, run)
 
+            if self._pads(run):
+                return padding.while_loop(lambda run: going(run, until), body, run, self.space.size)
             return lax.while_loop(lambda run: going(run, until), body, run)
 
         if self.recorder is None:
@@ -137,6 +141,11 @@ class Job(Record):
             return self.note(paused.replace(log=run.log))
 
         return lax.while_loop(lambda run: going(run, until), to_next_mark, run)
+
+    def _pads(self, run: Run) -> bool:
+        """Padding pays for searches that work on whole members, row by row."""
+        suited = hasattr(run.state.search, "population") and self.space.size in padding.WORTHWHILE
+        return suited and self.on_cpu and self.mesh is None
 
     def answer(self, run: Run) -> Array:
         """The flat row to report. Under noise the best draw is luck, so it is not that."""

@@ -20,7 +20,7 @@ from evojax_core.core.problem import Problem, violation
 from evojax_core.core.spaces import Space
 from evojax_core.core.tree import Record, static
 from evojax_core.core.unbounded import Unbounded
-from evojax_core.running import vectorizing
+from evojax_core.rewriting import angles, costly
 
 _LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur"}
 _USE_HOST = (
@@ -44,8 +44,11 @@ class Trace:
         )
         return max((getattr(array, "size", 0) for array in made), default=0)
 
+    def calls(self, *names: str) -> bool:
+        return any(equation.primitive.name in names for equation in _equations(self.jaxpr))
+
     def calls_lapack(self) -> bool:
-        return any(equation.primitive.name in _LAPACK for equation in _equations(self.jaxpr))
+        return self.calls(*_LAPACK)
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -60,13 +63,12 @@ class Objective(Record):
     closed_over: list[Any]
     args: list[Any]
     trace: Trace = static()
+    small_angles: bool = static()
 
     def __call__(self, space: Space, row: Array, words: Array) -> tuple[Array, Array | None]:
         """The value at one flat row, in the user's sign, and its violation."""
-        inputs = jax.tree.leaves((self.args, space, row, words))
-        value, *rest = jax.core.eval_jaxpr(
-            vectorizing.flattened(self.trace.jaxpr), self.closed_over, *inputs
-        )
+        inputs = jax.tree.leaves((self.closed_over, self.args, space, row, words))
+        value, *rest = costly.evaluate(self.trace.jaxpr, inputs, self.small_angles)
         return value, rest[0] if rest else None
 
 
@@ -140,8 +142,13 @@ def _trace(problem: Problem, dtype: np.dtype, scalars: tuple[type, ...]) -> Obje
         return [jnp.asarray(result, dtype) for result in results]
 
     row, words = jax.ShapeDtypeStruct((problem.dim,), dtype), jax.ShapeDtypeStruct((2,), "uint32")
-    closed = jax.make_jaxpr(evaluate)(inputs, problem.space.rounded(dtype), row, words)
-    return Objective(list(closed.consts), inputs, Trace(closed.jaxpr))
+    space = problem.space.rounded(dtype)
+    closed = jax.make_jaxpr(evaluate)(inputs, space, row, words)
+    traced, largest = Trace(closed.jaxpr), [closed.consts, inputs, space, space.reach(), np.inf]
+    small_angles = traced.calls("sin", "cos") and angles.are_small(
+        closed.jaxpr, jax.tree.leaves(largest)
+    )
+    return Objective(list(closed.consts), inputs, traced, small_angles)
 
 
 def _is_numeric_array(leaf: Any) -> bool:

@@ -11,6 +11,7 @@ from evojax_core.algorithms.noise import for_noise
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
 from evojax_core.core.settings import describe
+from evojax_core.running import devices
 from evojax_core.running.compiled import CompiledEngine
 from evojax_core.running.engine import Engine
 from evojax_core.running.history import History, Recorder, as_history
@@ -54,6 +55,7 @@ class Request:
                 sign=-1.0 if problem.maximize else 1.0,
                 constrained=bool(problem.constraints),
                 noisy=problem.noisy,
+                on_cpu=devices.local_devices()[0].platform == "cpu",
             )
 
     def chosen(self, algorithm: Any) -> Algorithm:

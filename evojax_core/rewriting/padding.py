@@ -1,0 +1,173 @@
+"""A loop that keeps its rows padded to whole vector registers.
+
+XLA finishes a row of 30 numbers with scalar code, which takes longer than the rest of the row. So
+the loop's body is traced as written, and each operation is replayed on padded rows. The padding
+holds junk that never reaches a real number: an operation with no rule here gets the bare rows.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_core.core.tree import materialize
+from evojax_core.rewriting.interpreter import bind, interpret
+
+T = TypeVar("T")
+# Shorter rows fit one masked register, and longer ones lose little to their ends.
+WORTHWHILE = range(16, 257)
+_LANES = 16
+
+_ELEMENTWISE = {
+    *("abs", "add", "and", "convert_element_type", "costly", "div", "eq", "floor", "ge", "gt"),
+    *("integer_pow", "is_finite", "le", "lt", "max", "min", "mul", "ne", "neg", "not", "or"),
+    *("pow", "rem", "round", "select_n", "shift_right_logical", "sign", "sqrt", "square", "sub"),
+    "xor",
+}
+# How to combine two partial results, and the value that changes none.
+_REDUCTIONS = {
+    "reduce_sum": (lax.add, 0),
+    "reduce_prod": (lax.mul, 1),
+    "reduce_max": (lax.max, -np.inf),
+    "reduce_min": (lax.min, np.inf),
+}
+
+
+@dataclasses.dataclass
+class _Padded:
+    array: Array
+    length: int  # of the real part of the last axis
+
+
+def while_loop(going: Callable[[T], Any], step: Callable[[T], T], carry: T, length: int) -> T:
+    """`lax.while_loop`, faster on the arrays whose last axis has this `length`."""
+    leaves, structure = jax.tree.flatten(carry)
+    is_row = [jnp.shape(leaf)[-1:] == (length,) for leaf in leaves]
+    traced = jax.make_jaxpr(step)(carry)
+
+    def stored(values: list[Any]) -> list[Array]:
+        return [_pad(value) if row else _bare(value) for value, row in zip(values, is_row)]
+
+    def marked(arrays: list[Array]) -> list[Any]:
+        return [_Padded(array, length) if row else array for array, row in zip(arrays, is_row)]
+
+    def restored(arrays: list[Array]) -> T:
+        return structure.unflatten(map(_bare, marked(arrays)))
+
+    def body(arrays: list[Array]) -> list[Array]:
+        apply = functools.partial(_apply, length=length)
+        return stored(interpret(traced.jaxpr, [*traced.consts, *marked(arrays)], apply))
+
+    return restored(lax.while_loop(lambda arrays: going(restored(arrays)), body, stored(leaves)))
+
+
+def _width(length: int) -> int:
+    return -(-length // _LANES) * _LANES
+
+
+def _bare(value: Any) -> Any:
+    return value.array[..., : value.length] if isinstance(value, _Padded) else value
+
+
+def _pad(value: Any) -> Any:
+    """Padded rows. What has no rows, or one number in each, broadcasts as it is."""
+    if isinstance(value, _Padded):
+        return value.array
+    *rows, length = jnp.shape(value) or (1,)
+    if length in (1, _width(length)):
+        return value
+    return materialize(jnp.pad(value, [(0, 0)] * len(rows) + [(0, _width(length) - length)]))
+
+
+def _widened(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (*shape[:-1], _width(shape[-1]))
+
+
+def _apply(equation: Any, values: list[Any], length: int) -> Any:
+    if equation.primitive.name == "optimization_barrier":
+        arrays = materialize([v.array if isinstance(v, _Padded) else v for v in values])
+        pairs = zip(arrays, values)
+        return [_Padded(array, v.length) if isinstance(v, _Padded) else array for array, v in pairs]
+    name, padded = equation.primitive.name, any(isinstance(v, _Padded) for v in values)
+    if padded and name in _REDUCTIONS and (result := _reduced(equation, *values)) is not None:
+        return result
+    if not equation.primitive.multiple_results:
+        shape = equation.outvars[0].aval.shape
+        makes_rows = name in ("iota", "broadcast_in_dim") and shape[-1:] == (length,)
+        if shape and shape[-1] in WORTHWHILE and (padded or makes_rows):
+            result = _row_by_row(equation, values, shape)
+            if result is not None:
+                return _Padded(result, shape[-1])
+    return bind(equation, [_bare(value) for value in values])
+
+
+def _row_by_row(equation: Any, values: list[Any], shape: tuple[int, ...]) -> Array | None:
+    """The padded result of an operation that keeps the last axis, or None."""
+    name, params, last = equation.primitive.name, equation.params, len(shape) - 1
+    source = equation.invars[0].aval.shape if values else ()
+    axis, whole = len(source) - 1, source[-1:] == shape[-1:]
+    first, rest = values[:1], [_bare(value) for value in values[1:]]
+
+    def replay(rows: list[Any], others: Any = (), **changes: Any) -> Array:
+        return bind(equation, [*map(_pad, rows), *others], **changes)
+
+    match name:
+        case _ if name in _ELEMENTWISE:
+            return replay(values)
+        case "iota":
+            return replay([], shape=_widened(shape))
+        case "broadcast_in_dim" if last in params["broadcast_dimensions"]:
+            return replay(first, shape=_widened(shape))
+        case "broadcast_in_dim":
+            return replay([], map(_bare, first), shape=_widened(shape))
+        case "squeeze" if axis not in params["dimensions"]:
+            return replay(first)
+        case "reshape" if whole and params["dimensions"] is None:
+            return replay(first, new_sizes=_widened(shape))
+        case "concatenate" if params["dimension"] != last:
+            return replay(values)
+        case "dynamic_slice" if whole:
+            return replay(first, rest, slice_sizes=_widened(shape))
+        case "gather" if whole and params["slice_sizes"][-1] == shape[-1]:
+            numbers = params["dimension_numbers"]
+            if last in numbers.offset_dims and axis not in numbers.start_index_map:
+                return replay(first, rest, slice_sizes=_widened(params["slice_sizes"]))
+        case "scatter" if (updates := equation.invars[2].aval.shape)[-1:] == shape[-1:]:
+            numbers = params["dimension_numbers"]
+            indexed = numbers.scatter_dims_to_operand_dims + numbers.operand_batching_dims
+            if len(updates) - 1 in numbers.update_window_dims and axis not in indexed:
+                return replay(first, [rest[0], _pad(values[2])])
+        case "slice" if set(params["strides"] or [1]) == {1}:
+            starts, limits = params["start_indices"], params["limit_indices"]
+            rows = _pad(*first)[tuple(map(slice, starts[:-1], limits[:-1]))]
+            return _from_column(rows, starts[-1], _width(shape[-1]))
+    return None
+
+
+def _from_column(rows: Array, start: int, width: int) -> Array:
+    if start + width <= rows.shape[-1]:
+        return rows[..., start : start + width]
+    # One shift of all the rows together is a plain copy.
+    shifted = lax.pad(rows.ravel(), jnp.zeros((), rows.dtype), [(-start, start, 0)])
+    return materialize(shifted).reshape(rows.shape)[..., :width]
+
+
+def _reduced(equation: Any, rows: _Padded) -> Any:
+    array, axes = rows.array, tuple(equation.params["axes"])
+    if array.ndim - 1 not in axes:
+        return _Padded(bind(equation, [array]), rows.length)
+    if len(axes) > 1 or array.ndim == 1 or not jnp.issubdtype(array.dtype, jnp.floating):
+        return None
+    combine, neutral = _REDUCTIONS[equation.primitive.name]
+    array = jnp.where(np.arange(array.shape[-1]) < rows.length, array, neutral)
+    flat = functools.reduce(combine, jnp.split(array, array.shape[-1] // _LANES, axis=-1))
+    # LLVM turns a stride of four into shuffles of whole registers, across the rows.
+    for _ in range(2):
+        fours = materialize(flat).reshape(-1, 4)
+        flat = functools.reduce(combine, [fours[:, i] for i in range(4)])
+    return materialize(flat).reshape(array.shape[:-1])
