@@ -1,8 +1,9 @@
 """Write the library's random words to standard output, for a battery of statistical tests.
 
-    python -m bench.random_words | dieharder -a -g 200
+    python -m bench.random_words [DIM] | dieharder -a -g 200
 
 The order is that of real use: the draws of each DE generation, with neighbouring runs interleaved.
+From 16 dimensions on, a crossover coin has 16 good bits, and two of them make a word.
 """
 
 import itertools
@@ -15,13 +16,17 @@ import numpy as np
 import evojax_core as ec
 from evojax_core.core.algorithm import PROPOSE, stream
 
-RUNS, MEMBERS, DIM, GENERATIONS = 8, 50, 10, 256
+RUNS, MEMBERS, GENERATIONS = 8, 50, 256
+DIM = int(sys.argv[1]) if len(sys.argv) > 1 else 10
 
 
 def generation_words(run, generation):
     state = ec.DE(MEMBERS).init(ec.run_key(0, run), ec.Box(0, 1, DIM))
     rng = stream(state.replace(generation=generation), PROPOSE)
-    return jnp.concatenate([rng.bits(MEMBERS) for _ in range(4)] + [rng.bits(MEMBERS * DIM)])
+    indices, coins = [rng.bits(MEMBERS) for _ in range(4)], rng.coin_bits((MEMBERS, DIM)).ravel()
+    if DIM >= 16:
+        coins = (coins[::2] >> 16 << 16) | (coins[1::2] >> 16)
+    return jnp.concatenate([*indices, coins])
 
 
 @jax.jit

@@ -1,7 +1,9 @@
 """The one order on candidates: less violation first, then a lower value; failures last."""
 
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -57,7 +59,8 @@ class Scores(Record):
         if self.violation is not None:
             value = jnp.where(self.violation == jnp.min(self.violation), value, jnp.inf)
         # Integers compare without the branches that floats need for NaN.
-        return lax.argmin(_ordinal(value), 0, jnp.int32)
+        key = materialize(_ordinal(value))
+        return _least(jnp.where(key == _least(key), self._indices(), len(self)))
 
     def ranks(self) -> Array:
         """Each member's place, from 0 for the best. Ties keep their order."""
@@ -104,6 +107,12 @@ def _row_sums(a: Array, b: Array) -> tuple[Array, Array]:
     """Two sums as one reduction, which XLA fuses. It would split a lone one into slow windows."""
     zeros, operands = (jnp.int32(0),) * 2, (a.astype(jnp.int32), b.astype(jnp.int32))
     return materialize(lax.reduce(operands, zeros, lambda x, y: (x[0] + y[0], x[1] + y[1]), [1]))
+
+
+def _least(keys: Array) -> Array:
+    """The minimum, taken twice in one reduction for the same reason."""
+    most = (jnp.array(jnp.iinfo(keys.dtype).max, keys.dtype),) * 2
+    return materialize(lax.min(*lax.reduce((keys, keys), most, partial(jax.tree.map, lax.min), [0])))
 
 
 def _ordinal(x: Array) -> Array:

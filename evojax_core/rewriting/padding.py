@@ -19,8 +19,8 @@ from evojax_core.core.tree import materialize
 from evojax_core.rewriting.interpreter import bind, interpret
 
 T = TypeVar("T")
-# Shorter rows fit one masked register, and longer ones lose little to their ends.
-WORTHWHILE = range(16, 257)
+# LLVM vectorises across shorter rows by itself, and longer ones lose little to their ends.
+WORTHWHILE = range(9, 257)
 _LANES = 16
 
 _ELEMENTWISE = {
@@ -119,6 +119,9 @@ def _row_by_row(equation: Any, values: list[Any], shape: tuple[int, ...]) -> Arr
     match name:
         case _ if name in _ELEMENTWISE:
             return replay(values)
+        case "iota" if params["dimension"] == last:  # XLA would count in 64 bits
+            columns = materialize(np.arange(_width(shape[-1]), dtype=params["dtype"]))
+            return jnp.broadcast_to(columns, _widened(shape))
         case "iota":
             return replay([], shape=_widened(shape))
         case "broadcast_in_dim" if last in params["broadcast_dimensions"]:
@@ -142,7 +145,8 @@ def _row_by_row(equation: Any, values: list[Any], shape: tuple[int, ...]) -> Arr
             indexed = numbers.scatter_dims_to_operand_dims + numbers.operand_batching_dims
             if len(updates) - 1 in numbers.update_window_dims and axis not in indexed:
                 return replay(first, [rest[0], _pad(values[2])])
-        case "slice" if set(params["strides"] or [1]) == {1}:
+        # Part of a row of one register is better read as it is.
+        case "slice" if set(params["strides"] or [1]) == {1} and (whole or source[-1] > _LANES):
             starts, limits = params["start_indices"], params["limit_indices"]
             rows = _pad(*first)[tuple(map(slice, starts[:-1], limits[:-1]))]
             return _from_column(rows, starts[-1], _width(shape[-1]))

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 # Below this size of a step's arrays, splitting a kernel among threads costs more than it gains.
-_THREADED_BYTES = 2**19
+_THREADED_BYTES = 2**23
 
 
 def local_devices() -> list[Any]:
