@@ -42,6 +42,7 @@ _REDUCTIONS = {
 class _Padded:
     array: Array
     length: int  # of the real part of the last axis
+    repeats: bool = False  # whether it is one column, broadcast
 
 
 def while_loop(going: Callable[[T], Any], step: Callable[[T], T], carry: T, length: int) -> T:
@@ -102,7 +103,8 @@ def _apply(equation: Any, values: list[Any], length: int) -> Any:
         if shape and shape[-1] in WORTHWHILE and (padded or makes_rows):
             result = _row_by_row(equation, values, shape)
             if result is not None:
-                return _Padded(result, shape[-1])
+                column = name == "broadcast_in_dim" and equation.invars[0].aval.shape[1:] == (1,)
+                return _Padded(result, shape[-1], column)
     return bind(equation, [_bare(value) for value in values])
 
 
@@ -117,6 +119,10 @@ def _row_by_row(equation: Any, values: list[Any], shape: tuple[int, ...]) -> Arr
         return bind(equation, [*map(_pad, rows), *others], **changes)
 
     match name:
+        # LLVM would unroll a row of one register into a branch and scalar moves.
+        case "select_n" if shape[-1] <= _LANES and getattr(values[0], "repeats", False):
+            mask, *cases = (_pad(value).ravel() for value in values)
+            return materialize(lax.select_n(materialize(mask), *cases)).reshape(_widened(shape))
         case _ if name in _ELEMENTWISE:
             return replay(values)
         case "iota" if params["dimension"] == last:  # XLA would count in 64 bits
@@ -168,8 +174,11 @@ def _reduced(equation: Any, rows: _Padded) -> Any:
     if len(axes) > 1 or array.ndim == 1 or not jnp.issubdtype(array.dtype, jnp.floating):
         return None
     combine, neutral = _REDUCTIONS[equation.primitive.name]
-    array = jnp.where(np.arange(array.shape[-1]) < rows.length, array, neutral)
-    flat = functools.reduce(combine, jnp.split(array, array.shape[-1] // _LANES, axis=-1))
+    real, registers = np.arange(array.shape[-1]) < rows.length, array.shape[-1] // _LANES
+    if registers == 1:
+        flat = jnp.where(lax.iota("int32", array.size) & (_LANES - 1) < rows.length, array.ravel(), neutral)
+    else:
+        flat = functools.reduce(combine, jnp.split(jnp.where(real, array, neutral), registers, -1))
     # LLVM turns a stride of four into shuffles of whole registers, across the rows.
     for _ in range(2):
         fours = materialize(flat).reshape(-1, 4)
