@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.core import checks
+from evojax_core.core import checks, stepping
 from evojax_core.core.domain import Domain
 from evojax_core.core.random import Rng, key_words
 from evojax_core.core.ranking import Scores
@@ -123,21 +123,19 @@ class Algorithm(Settings):
 
     def ask(self, state: State) -> tuple[Any, State]:
         """Candidates, along the leading axis. Asking again before `tell` repeats them."""
-        arrays, state = _ask(self, _checked(state))
-        return state.domain.space.assemble(arrays), state
+        space = _outline(state).domain.space
+        arrays, state = stepping.make(_ask, self, state)
+        return space.assemble(arrays), state
 
     def tell(self, state: State, fitness: Any, violation: Any = None) -> State:
         """Learn from the candidates' objective values and their total constraint violations."""
-        if _checked(state).candidates is None:
+        shapes = _outline(state)
+        if shapes.candidates is None:
             raise ValueError("tell needs the state that ask returned: x, state = alg.ask(state).")
-        if violation is not None and state.best_violation is None:
+        if violation is not None and shapes.best_violation is None:
             raise ValueError("tell got a violation, but init was given constrained=False.")
-        return _tell(
-            self,
-            state,
-            _per_row("fitness", fitness, state),
-            _per_row("violation", violation, state),
-        )
+        results = _per_row("fitness", fitness, shapes), _per_row("violation", violation, shapes)
+        return stepping.make(_tell, self, state, *results)[1]
 
 
 def members(search: Any, x: Any, scores: Scores, count: Any) -> tuple[Array, Scores, Array]:
@@ -178,10 +176,10 @@ def stream(state: State, part: int) -> Rng:
     return Rng(words, state.domain.dtype).fold(state.generation)
 
 
-def _checked(state: Any) -> State:
+def _outline(state: Any) -> State:
     if not isinstance(state, State):
         raise TypeError(f"Expected the state from init, ask or tell; got a {type(state).__name__}.")
-    return state
+    return stepping.outline(state)
 
 
 def _per_row(name: str, values: Any, state: State) -> Any:
@@ -193,7 +191,7 @@ def _per_row(name: str, values: Any, state: State) -> Any:
             f"{name} must have shape ({state.rows},), one value for each candidate; "
             f"got {values.shape}."
         )
-    if isinstance(values, jax.Array) and any((sharding := jax.typeof(values).sharding).spec):
+    if not stepping.is_on_one_device(values) and any((sharding := jax.typeof(values).sharding).spec):
         # Ranking reads every value, and an explicit mesh gathers only when told to.
         mesh = sharding.mesh if checks.is_traced(values) else values.sharding.mesh  # type: ignore[attr-defined]
         return jax.sharding.reshard(values, jax.NamedSharding(mesh, jax.P()))
@@ -250,6 +248,7 @@ def start(
         max_evals=max_evals,
         count=jnp.asarray(algorithm.rows, jnp.int32),
         rows=algorithm.rows,
+        candidates=None,
     )
     if x0 is not None:
         x0 = domain.clip(x0.astype(dtype))
@@ -278,7 +277,9 @@ def _ask(algorithm: Algorithm, state: State) -> tuple[list[Array], State]:
 
 
 @jax.jit
-def _tell(algorithm: Algorithm, state: State, fitness: Array, violation: Array | None) -> State:
+def _tell(
+    algorithm: Algorithm, state: State, fitness: Array, violation: Array | None
+) -> tuple[None, State]:
     algorithm, x, dtype = _bound(algorithm, state.domain), state.candidates, state.domain.dtype
     assert x is not None
     fitness = materialize(fitness.astype(dtype))
@@ -309,4 +310,4 @@ def _tell(algorithm: Algorithm, state: State, fitness: Array, violation: Array |
     search = algorithm.update(state.search, x, scores, ctx)
     if not algorithm.updates_from_part:
         search = select(state.count == algorithm.wanted(state.search, ctx), search, state.search)
-    return state.replace(search=search, generation=state.generation + 1)
+    return None, state.replace(search=search, generation=state.generation + 1)

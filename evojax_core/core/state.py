@@ -1,11 +1,13 @@
 """The state that `init`, `ask` and `tell` pass along."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core import checks
 from evojax_core.core.domain import Domain
 from evojax_core.core.ranking import Scores
 from evojax_core.core.tree import Record, static
@@ -32,7 +34,16 @@ class State(Record):
     max_evals: Array
     count: Array  # how many leading rows of the last `ask` count
     rows: int = static()
-    candidates: Array | None = None  # only between `ask` and `tell`
+    candidates: Array | None  # only between `ask` and `tell`
+
+    source: ClassVar[Any] = None
+
+    @staticmethod
+    def deferred(source: Callable[[], "State"]) -> "State":
+        """A state that gets its fields from `source` when one of them is first read."""
+        state = object.__new__(State)
+        vars(state)["source"] = source
+        return state
 
     @property
     def active(self) -> Array:
@@ -62,8 +73,16 @@ class State(Record):
         """The objective values of `population`, or else of the last candidates."""
         return getattr(self.search, "scores", self.told).value
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self.replace())
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.__dict__.get("search"), name):
+        if self.source is not None and "search" not in vars(self) and not name.startswith("_"):
+            whole = self.source()
+            if not checks.is_traced(whole.key):  # as it is inside a function being traced
+                vars(self).update(vars(whole))
+            return getattr(whole, name)
+        if name.startswith("_") or not hasattr(vars(self).get("search"), name):
             raise AttributeError(f"This algorithm's state has no {name!r}.")
         value = getattr(self.search, name)
         return self._decode(value) if name in ("mean", "population", "children") else value

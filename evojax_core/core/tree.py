@@ -1,6 +1,7 @@
 """Frozen dataclass pytrees, and control flow over them."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, dataclass_transform
 
@@ -28,6 +29,10 @@ class Record:
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def size_in_bytes(shapes: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def select(mask: Any, if_true: T, if_false: T) -> T:

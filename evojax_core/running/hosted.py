@@ -16,7 +16,7 @@ from evojax_core.running.compiled import Program, program_for, same_types
 from evojax_core.running.engine import Engine, Halt, Pace, Report, Tile
 from evojax_core.running.loop import Job, Run
 from evojax_core.running.objective import scalar
-from evojax_core.running.packing import Packing
+from evojax_core.core.packing import Packing
 from evojax_core.running.stopping import Stop
 
 
