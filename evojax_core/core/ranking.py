@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from evojax_core.core.tree import Record, materialize
+from evojax_core.core.tree import Record, materialize, take, when
 
 # Up to this many members, comparing all pairs beats XLA's sort.
 _ALL_PAIRS_LIMIT = 192
@@ -66,7 +66,7 @@ class Scores(Record):
         """Each member's place, from 0 for the best. Ties keep their order."""
         index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
-            return jnp.zeros_like(index).at[self.order()].set(index, unique_indices=True)
+            return _unsorted(index, self.order())
         better, tied = self._pairs()
         beaten, preceded = _row_sums(better, tied & (index < index[:, None]))
         return beaten + preceded
@@ -74,7 +74,12 @@ class Scores(Record):
     def centred_ranks(self) -> Array:
         """Ranks from -1/2 for the best to 1/2 for the worst. Ties share theirs."""
         if len(self) > _ALL_PAIRS_LIMIT:
-            doubled = self.ranks() + self[::-1].ranks()[::-1]
+            order, index = self.order(), self._indices()
+            ranked = take(self, order)
+            falls = ranked[:-1].beats(ranked[1:])
+            first = lax.cummax(jnp.where(jnp.append(True, falls), index, 0))
+            last = lax.cummin(jnp.where(jnp.append(falls, True), index, len(self)), reverse=True)
+            doubled = _unsorted(first + last, order)
         else:
             beaten, tied = _row_sums(*self._pairs())
             doubled = 2 * beaten + tied - 1
@@ -84,8 +89,12 @@ class Scores(Record):
         """Indices from best to worst. Ties keep their order."""
         index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
-            keys = [_ordinal(key) for key in self._keys()]
-            return lax.sort((*keys, index), num_keys=len(keys), is_stable=True)[-1]
+            # XLA sorts by one key three times as fast as by two, and the second is often all zeros.
+            order, violation = _sorted_by(self.value, index), self.violation
+            if violation is None:
+                return order
+            infeasible = jnp.any((violation > 0) & (self.value < jnp.inf))
+            return when(infeasible, lambda order: _sorted_by(take(violation, order), order), order)
         placed = self.ranks() == index[:, None]
         holder, holders = _row_sums(placed * index, placed)
         return holder * holders  # there is one holder of each place
@@ -96,11 +105,16 @@ class Scores(Record):
         better = rival.beats(member)
         return better, rival.no_worse(member) & ~better
 
-    def _keys(self) -> list[Array]:
-        return [self.value] if self.violation is None else [self.violation, self.value]
-
     def _indices(self) -> Array:
         return jnp.arange(len(self), dtype=jnp.int32)
+
+
+def _sorted_by(key: Array, items: Array) -> Array:
+    return lax.sort_key_val(_ordinal(key), items, is_stable=True)[1]
+
+
+def _unsorted(items: Array, order: Array) -> Array:
+    return jnp.zeros_like(items).at[order].set(items, unique_indices=True, mode="promise_in_bounds")
 
 
 def _row_sums(a: Array, b: Array) -> tuple[Array, Array]:
