@@ -94,6 +94,8 @@ def draw(name, interface, rng):
 def algorithm_for(name, members):
     if name == "DE":
         return ec.DE(members, F, CR)
+    if name == "ES":  # as its peer: one step size, and no recombination
+        return ec.ES(members, step_sizes="one", crossover="none", sigma_crossover="none")
     if name in ("Restart", "IPOP", "BIPOP"):
         return getattr(ec, name)(ec.CMAES(members))
     return getattr(ec, name)(pop_size=members)

@@ -49,6 +49,7 @@ class _AdaptiveDE(Algorithm):
     sampling: Any = part("uniform", SAMPLINGS)
 
     updates_from_part = True
+    padded_dims = range(24, 257)
     _least_elite = 2
 
     @property
@@ -57,6 +58,9 @@ class _AdaptiveDE(Algorithm):
 
     def _elite_share(self, size: Array, rng: Rng) -> Any:
         raise NotImplementedError
+
+    def _elite(self, scores: Scores, among: Array, rng: Rng) -> Array:
+        return pbest(scores, among, rng)
 
     def _learned(self, memory: Memory, F: Array, CR: Array, gain: Array) -> Memory:
         """The memory after a generation whose successes have a positive `gain`, summing to 1."""
@@ -82,7 +86,7 @@ class _AdaptiveDE(Algorithm):
         F, CR = materialize((jnp.clip(mean_F + _SPREAD * jnp.tan(angle), 1e-6, 1), CR))
 
         among = jnp.round(self._elite_share(size, rng) * size)
-        elite = pbest(search.scores, jnp.maximum(among, self._least_elite), rng)
+        elite = self._elite(search.scores, jnp.maximum(among, self._least_elite), rng)
         first, second = distinct_donors(n, [size, size + search.archived], rng)
         from_archive = take(search.archive, jnp.maximum(second - size, 0))
         other = select(second < size, take(x, jnp.minimum(second, n - 1)), from_archive)
@@ -211,6 +215,9 @@ class LSHADE(_AdaptiveDE):
 
     def _elite_share(self, size: Array, rng: Rng) -> Any:
         return self.p
+
+    def _elite(self, scores: Scores, among: Array, rng: Rng) -> Array:
+        return materialize(rng.integers(among, self.rows))  # `update` leaves the members in order
 
     def _learned(self, memory: Memory, F: Array, CR: Array, gain: Array) -> Memory:
         settled = (memory.CR[memory.cursor] < 0) | (jnp.sum(gain * CR) == 0)

@@ -56,6 +56,7 @@ class DE(Algorithm):
     sampling: Any = part("uniform", SAMPLINGS)
 
     updates_from_part = True
+    padded_dims = range(9, 257)
 
     def check(self) -> None:
         if self.donors == "distinct" and self.pop_size <= self._donor_count:

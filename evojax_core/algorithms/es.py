@@ -51,6 +51,8 @@ class ES(Algorithm):
     sampling: Any = part("uniform", SAMPLINGS)
     sigma_sampling: Any = part("uniform", parts.SIGMA_SAMPLINGS)
 
+    padded_dims = range(24, 257)
+
     def check(self) -> None:
         if self.scheme == "comma" and self.pop_size < self.parents:
             raise ValueError(f"A comma strategy needs a pop_size of at least mu, {self.parents}.")

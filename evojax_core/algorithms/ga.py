@@ -49,6 +49,7 @@ class GA(Algorithm):
     sampling: Any = part("uniform", SAMPLINGS)
 
     space_kinds = tuple(_SUITED)
+    padded_dims = range(24, 257)
 
     def check(self) -> None:
         if self.elites >= self.pop_size:

@@ -69,6 +69,8 @@ class Algorithm(Settings):
     updates_from_part: ClassVar[bool] = False
     # Whether members that have met mean that the search is over. Restarts begin again instead.
     converges: ClassVar[bool] = True
+    # The dimensions at which a CPU runs it faster with its rows padded to whole vector registers.
+    padded_dims: ClassVar[range] = range(0)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -116,10 +116,13 @@ class Rng:
         n = int(np.prod(shape))
         if n > 2**32:
             return self._by_row(Rng.normal, shape)
-        radius = jnp.sqrt(-2 * elementary.log(1 - self.uniform(n)))
-        return materialize(radius * elementary.sin_pi_near_zero(self.uniform(n) - 0.5)).reshape(
-            shape
-        )
+        pairs = -(-n // 2)
+        radius = jnp.sqrt(-2 * elementary.log(1 - self.uniform(pairs)))
+        radius, angle = materialize((radius, self.uniform(pairs, -0.5, 1.5)))
+        # sin(pi angle) and -cos(pi angle), as cosines of the distances from their peaks.
+        turns = abs(angle - np.array([[0.5], [1.0]], self.dtype))
+        both = radius * elementary.sin_pi_near_zero(0.5 - jnp.minimum(turns, 2 - turns))
+        return materialize(both).ravel()[:n].reshape(shape)
 
     def bernoulli(self, p: Any, shape: Shape = ()) -> Array:
         """True with probability `p`, to within 2**-30; exactly so at 0 and 1."""

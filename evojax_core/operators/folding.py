@@ -20,9 +20,11 @@ def fold(y: Array, domain: Domain) -> Array:
     period = 2 * (high - low)
     y -= period * jnp.round((y - (low + high) / 2) / period)
     y = jnp.where(y < low, 2 * low - y, jnp.where(y > high, 2 * high - y, y))
-    rise, fall = y - low, high - y
-    y = jnp.where(rise < 2 * margin, domain.lower + rise * (rise / (4 * margin)), y)
-    return domain.clip(jnp.where(fall < 2 * margin, domain.upper - fall * (fall / (4 * margin)), y))
+    is_low = y - low < high - y
+    gap = jnp.where(is_low, y - low, high - y)
+    inset = gap * (gap / (4 * margin))
+    bent = jnp.where(is_low, domain.lower + inset, domain.upper - inset)
+    return domain.clip(jnp.where(gap < 2 * margin, bent, y))
 
 
 def unfold(x: Array, domain: Domain) -> Array:

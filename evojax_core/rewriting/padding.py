@@ -19,8 +19,6 @@ from evojax_core.core.tree import materialize
 from evojax_core.rewriting.interpreter import bind, interpret
 
 T = TypeVar("T")
-# LLVM vectorises across shorter rows by itself, and longer ones lose little to their ends.
-WORTHWHILE = range(9, 257)
 _LANES = 16
 
 _ELEMENTWISE = {
@@ -82,7 +80,14 @@ def _pad(value: Any) -> Any:
     *rows, length = jnp.shape(value) or (1,)
     if length in (1, _width(length)):
         return value
-    return materialize(jnp.pad(value, [(0, 0)] * len(rows) + [(0, _width(length) - length)]))
+    # Each row runs on into the next, which takes no more than a plain copy.
+    flat = materialize(jnp.pad(value.ravel(), (0, _width(length) - length)))
+    if not rows:
+        return flat
+    starts = length * lax.iota("int32", value.size // length)[:, None]
+    windows = lax.GatherDimensionNumbers((1,), (), (0,))
+    padded = lax.gather(flat, starts, windows, (_width(length),), mode="promise_in_bounds")
+    return padded.reshape(_widened(value.shape))
 
 
 def _widened(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -100,7 +105,7 @@ def _apply(equation: Any, values: list[Any], length: int) -> Any:
     if not equation.primitive.multiple_results:
         shape = equation.outvars[0].aval.shape
         makes_rows = name in ("iota", "broadcast_in_dim") and shape[-1:] == (length,)
-        if shape and shape[-1] in WORTHWHILE and (padded or makes_rows):
+        if shape and shape[-1] > _LANES // 2 and (padded or makes_rows):
             result = _row_by_row(equation, values, shape)
             if result is not None:
                 column = name == "broadcast_in_dim" and equation.invars[0].aval.shape[1:] == (1,)

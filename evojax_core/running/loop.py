@@ -113,6 +113,7 @@ class Job(Record):
 
         The loop's test runs once per `block` steps, as on a GPU it may cost a wait for the host.
         """
+        pads = self.on_cpu and self.mesh is None and self.space.size in algorithm.padded_dims
 
         def going(run: Run, until: Any) -> Array:
             return (run.stop == Stop.running) & (run.state.generation < until)
@@ -126,7 +127,7 @@ class Job(Record):
                     return self.step(algorithm, run)
                 return lax.fori_loop(0, block, guarded, run)
 
-            if self._pads(run):
+            if pads:
                 return padding.while_loop(lambda run: going(run, until), body, run, self.space.size)
             return lax.while_loop(lambda run: going(run, until), body, run)
 
@@ -141,11 +142,6 @@ class Job(Record):
             return self.note(paused.replace(log=run.log))
 
         return lax.while_loop(lambda run: going(run, until), to_next_mark, run)
-
-    def _pads(self, run: Run) -> bool:
-        """Padding pays for searches that work on whole members, row by row."""
-        suited = hasattr(run.state.search, "population") and self.space.size in padding.WORTHWHILE
-        return suited and self.on_cpu and self.mesh is None
 
     def answer(self, run: Run) -> Array:
         """The flat row to report. Under noise the best draw is luck, so it is not that."""
