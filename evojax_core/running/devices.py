@@ -52,7 +52,8 @@ def compile_for(device: Any, lowered: Any, step_bytes: int) -> Any:
 
 
 def _cpu_hints(step_bytes: int) -> dict[str, Any]:
-    hints: dict[str, Any] = {}
+    # This level still vectorises. It compiles a fifth sooner, and its code is no slower.
+    hints: dict[str, Any] = {"xla_backend_optimization_level": 1}
     skipped = ["cpu-parallel-task-assigner"] if step_bytes < _THREADED_BYTES else []
     if jax.__version_info__ >= (0, 12):  # JAX 0.10 miscompiles the ranking at this width
         hints["xla_cpu_prefer_vector_width"] = 512

@@ -5,6 +5,7 @@ contains. So a changed global or closure takes effect, and a new lambda over new
 shape compiles nothing.
 """
 
+import contextlib
 import hashlib
 from collections.abc import Iterator
 from typing import Any
@@ -144,11 +145,14 @@ def _trace(problem: Problem, dtype: np.dtype, scalars: tuple[type, ...]) -> Obje
     row, words = jax.ShapeDtypeStruct((problem.dim,), dtype), jax.ShapeDtypeStruct((2,), "uint32")
     space = problem.space.rounded(dtype)
     closed = jax.make_jaxpr(evaluate)(inputs, space, row, words)
-    traced, largest = Trace(closed.jaxpr), [closed.consts, inputs, space, space.reach(), np.inf]
-    small_angles = traced.calls("sin", "cos") and angles.are_small(
-        closed.jaxpr, jax.tree.leaves(largest)
-    )
-    return Objective(list(closed.consts), inputs, traced, small_angles)
+    # While the constants live, JAX 0.12 reuses them for the NumPy arrays that they came from, even
+    # after a write or in another precision. So neither the trace nor the objective holds them.
+    jaxpr = closed.jaxpr
+    traced = Trace(jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars]))
+    closed_over = [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+    largest = jax.tree.leaves([closed_over, inputs, space, space.reach(), np.inf])
+    small_angles = traced.calls("sin", "cos") and angles.are_small(traced.jaxpr, largest)
+    return Objective(closed_over, inputs, traced, small_angles)
 
 
 def _is_numeric_array(leaf: Any) -> bool:
@@ -182,10 +186,10 @@ def trace_precisely(problem: Problem, wanted: Any) -> tuple[Objective | None, np
     if wanted is not None or dtype == single or jax.enable_x64.value:
         with precision(dtype):
             return trace(problem, dtype), dtype, ""
-    try:
-        with precision(dtype):
-            objective = trace(problem, dtype)
-    except Exception:
+    objective = None
+    with contextlib.suppress(Exception), precision(dtype):
+        objective = trace(problem, dtype)
+    if objective is None:
         fallback, why = trace(problem, single), "does not trace in float64"
     else:
         widths = _random_widths(objective.trace.jaxpr)
