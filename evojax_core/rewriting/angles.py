@@ -29,7 +29,7 @@ def are_small(jaxpr: Any, inputs: Sequence[Any]) -> bool:
             angles.append(_magnitude(values[0]))
         bound, result = _bound(equation, values), equation.outvars[0].aval
         # Unsigned integers wrap, and a conversion to booleans rounds up.
-        return bound if result.dtype.name[0] in "fi" else math.inf
+        return bound if getattr(result.dtype, "kind", "key") in "fi" else math.inf
 
     with np.errstate(all="ignore"):
         interpret(jaxpr, inputs, apply)
@@ -37,6 +37,8 @@ def are_small(jaxpr: Any, inputs: Sequence[Any]) -> bool:
 
 
 def _magnitude(value: Any) -> Any:
+    if isinstance(value, int | float):
+        return np.float64(abs(value))
     if isinstance(value, jax.core.Tracer):
         return np.float64(math.inf)
     return np.max(np.abs(np.asarray(value).astype(float)), initial=0)
@@ -46,7 +48,7 @@ def _bound(equation: Any, values: list[Any]) -> Any:
     """On the magnitude of the result. It is infinite or NaN where none is known."""
     name, params = equation.primitive.name, equation.params
     shapes = [atom.aval for atom in equation.invars]
-    if any(shape.dtype.name[0] not in "fib" for shape in shapes):
+    if any(getattr(shape.dtype, "kind", "key") not in "fib" for shape in shapes):
         return math.inf
     sizes = (_magnitude(value) for value in values)
     if name in _NO_GROWTH:

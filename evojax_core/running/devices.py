@@ -16,6 +16,10 @@ def local_devices() -> list[Any]:
     return [chosen]
 
 
+def on_cpu() -> bool:
+    return local_devices()[0].platform == "cpu"
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

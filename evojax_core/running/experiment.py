@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _TILES_PER_WORKER = 8  # so that runs of unequal length even out
-_LEAST_WORK = 4e6  # evaluations x coordinates in a tile, against which a call's overhead is small
+_LEAST_WORK = 1e7  # evaluations x coordinates in a tile, against which a call's overhead is small
 
 
 @dataclasses.dataclass

@@ -1,8 +1,8 @@
 """A problem's functions as a traced program, and the precision that they can run in.
 
-The functions are traced anew on every call, and programs are looked up by what the trace
-contains. So a changed global or closure takes effect, and a new lambda over new data of the same
-shape compiles nothing.
+The functions are traced anew on every call, unless nothing that they read can have changed, and
+programs are looked up by what the trace contains. So a changed global or closure takes effect, and
+a new lambda over new data of the same shape compiles nothing.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ from evojax_core.core.spaces import Space
 from evojax_core.core.tree import Record, static
 from evojax_core.core.unbounded import Unbounded
 from evojax_core.rewriting import angles, costly
+from evojax_core.running import devices, purity
 
 _LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur"}
 _USE_HOST = (
@@ -142,17 +143,26 @@ def _trace(problem: Problem, dtype: np.dtype, scalars: tuple[type, ...]) -> Obje
             results.append(violation(problem.constraints, x, jnp))
         return [jnp.asarray(result, dtype) for result in results]
 
-    row, words = jax.ShapeDtypeStruct((problem.dim,), dtype), jax.ShapeDtypeStruct((2,), "uint32")
+    def traced_anew() -> tuple[Trace, list[Any]]:
+        row, words = jax.ShapeDtypeStruct((problem.dim,), dtype), jax.ShapeDtypeStruct((2,), "u4")
+        closed = jax.make_jaxpr(evaluate)(inputs, space, row, words)
+        # While its constants live, JAX 0.12 reuses them for the NumPy arrays that they came from,
+        # even after a write or in another precision. So nothing here holds on to them.
+        jaxpr = closed.jaxpr
+        jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+        return Trace(jaxpr), [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+
     space = problem.space.rounded(dtype)
-    closed = jax.make_jaxpr(evaluate)(inputs, space, row, words)
-    # While the constants live, JAX 0.12 reuses them for the NumPy arrays that they came from, even
-    # after a write or in another precision. So neither the trace nor the objective holds them.
-    jaxpr = closed.jaxpr
-    traced = Trace(jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars]))
-    closed_over = [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+    if structure.num_nodes > len(leaves) + 1 or isinstance(space, Unbounded):
+        traced, closed_over = traced_anew()  # a pytree may bring methods of its own
+    else:
+        constants = tuple(None if given else leaf for leaf, given in zip(leaves, is_input))
+        read = problem.fn, problem.constraints, problem.noisy, constants, dtype.name
+        types = jax.tree.structure(space), *map(jax.typeof, inputs)
+        traced, closed_over = purity.remembered(traced_anew, read, types)
     largest = jax.tree.leaves([closed_over, inputs, space, space.reach(), np.inf])
-    small_angles = traced.calls("sin", "cos") and angles.are_small(traced.jaxpr, largest)
-    return Objective(closed_over, inputs, traced, small_angles)
+    has_angles = devices.on_cpu() and traced.calls("sin", "cos")
+    return Objective(closed_over, inputs, traced, has_angles and angles.are_small(traced.jaxpr, largest))
 
 
 def _is_numeric_array(leaf: Any) -> bool:

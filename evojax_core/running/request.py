@@ -55,7 +55,7 @@ class Request:
                 sign=-1.0 if problem.maximize else 1.0,
                 constrained=bool(problem.constraints),
                 noisy=problem.noisy,
-                on_cpu=devices.local_devices()[0].platform == "cpu",
+                on_cpu=devices.on_cpu(),
             )
 
     def chosen(self, algorithm: Any) -> Algorithm:

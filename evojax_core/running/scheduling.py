@@ -77,12 +77,13 @@ def _needs_one_thread(request: Request) -> bool:
     if request.objective is None:
         return True  # a host function brings its own executor, and may not be thread-safe
     # Batched LAPACK calls wait on XLA's thread pool, and one from every core can deadlock it.
-    return devices.local_devices()[0].platform == "cpu" and request.objective.trace.calls_lapack()
+    return devices.on_cpu() and request.objective.trace.calls_lapack()
 
 
 def _work_through(shares: list[_Share], bar: Progress) -> None:
     alone = any(_needs_one_thread(share.experiment.request) for share in shares)
-    workers, halt, lock = devices.workers()[: 1 if alone else None], Halt(), threading.Lock()
+    workers = devices.workers()[: 1 if alone else sum(share.runs for share in shares)]
+    halt, lock = Halt(), threading.Lock()
     engines = (engine for share in shares for engine in share.engines)
     tasks = ((share, task) for share in shares for task in share.tasks(len(workers)))
 
@@ -104,7 +105,7 @@ def _work_through(shares: list[_Share], bar: Progress) -> None:
             halt.reason = Stop.interrupted
             raise
 
-    helpers = [_helpers(len(workers)).submit(work, device) for device in workers[1:]]
+    helpers = [_helpers(len(devices.workers())).submit(work, device) for device in workers[1:]]
     try:
         work(workers[0])
         wait(helpers)
