@@ -3,7 +3,7 @@
     python -m bench.random_words [DIM] | dieharder -a -g 200
 
 The order is that of real use: the draws of each DE generation, with neighbouring runs interleaved.
-From 16 dimensions on, a crossover coin has 16 good bits, and two of them make a word.
+From 9 dimensions on, a crossover coin has 16 good bits, and two of them make a word.
 """
 
 import itertools
@@ -24,7 +24,7 @@ def generation_words(run, generation):
     state = ec.DE(MEMBERS).init(ec.run_key(0, run), ec.Box(0, 1, DIM))
     rng = stream(state.replace(generation=generation), PROPOSE)
     indices, coins = [rng.bits(MEMBERS) for _ in range(4)], rng.coin_bits((MEMBERS, DIM)).ravel()
-    if DIM >= 16:
+    if DIM >= 9:
         coins = (coins[::2] >> 16 << 16) | (coins[1::2] >> 16)
     return jnp.concatenate([*indices, coins])
 

@@ -21,7 +21,7 @@ MAX_SEED = 2**32 - 1
 _u32 = np.uint32
 # Odd constants (the fractions of the golden ratio and of sqrt 3) that set draws far apart.
 _DRAW_STRIDES = (0x9E3779B9, 0xBB67AE85)
-_LONG_ROW = 16
+_LONG_ROW = 9
 
 
 def run_key(seed: Any, run: Any = 0) -> Array:
