@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import stats
+import scipy  # its submodules load on first use
 
 from evojax_core.analysis.measures import key_columns, summarize, trials
 from evojax_core.analysis.study import label_of, study
@@ -74,7 +74,7 @@ def standings(runs: pd.DataFrame) -> pd.Series:
 
 def rank_test(a: Any, b: Any) -> tuple[float, float]:
     """The two-sided Mann-Whitney p, and A12: the chance that `a` is lower, with ties as half."""
-    test = stats.mannwhitneyu(a, b)
+    test = scipy.stats.mannwhitneyu(a, b)
     all_tied = np.isnan(test.pvalue)
     return 1.0 if all_tied else float(test.pvalue), 1 - float(test.statistic) / (len(a) * len(b))
 

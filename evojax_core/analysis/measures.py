@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import stats
+import scipy  # its submodules load on first use
 
 from evojax_core.analysis.datasets import per_run, ranked, settings_of
 from evojax_core.analysis.diagnosis import DIAGNOSES, diagnose
@@ -92,7 +92,7 @@ def summarize(runs: pd.DataFrame) -> pd.DataFrame:
 
 def _measures(runs: pd.DataFrame) -> dict[str, Any]:
     solved = int(runs["solved"].sum())
-    interval = stats.binomtest(solved, len(runs)).proportion_ci(0.95, method="wilson")
+    interval = scipy.stats.binomtest(solved, len(runs)).proportion_ci(0.95, method="wilson")
     row = {
         "runs": len(runs),
         "sr": solved / len(runs),

@@ -1,6 +1,8 @@
 """The `evojax-core` command. Heavy imports wait until the config has been checked."""
 
+import atexit
 import contextlib
+import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,6 +46,11 @@ def _cache_compilations() -> None:
         jax.config.update("jax_compilation_cache_dir", str(Path(home, "evojax-core")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
+
+
+@app.callback()
+def _quick_exit() -> None:
+    atexit.register(gc.freeze)  # Python would sweep a million objects on its way out
 
 
 @app.command()

@@ -2,25 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import xarray as xr
 from tabulate import tabulate
 
 from evojax_core import problems
-from evojax_core.analysis import measures, plot, tables
+from evojax_core.analysis import measures, tables
 from evojax_core.analysis.comparison import Comparison
 from evojax_core.analysis.datasets import grid_dims, settings_of
 from evojax_core.command.loading import problem_from
 from evojax_core.core.problem import Problem
 from evojax_core.storage.files import atomically
 
-Plots = Iterator[tuple[str, Callable[[], Any]]]
+Plots = Iterator[tuple[Any, ...]]  # a file's name, a function of `plot` by name, and its arguments
 _PRINTED_ROWS = 100
 _PLOTTED_PROBLEMS = 12
 _DETAILS = ["class", "sr_low", "sr_high", "cpem_std", "gne_std", "cpem_solved"]
@@ -29,7 +27,6 @@ _UNPRINTED = {"summary": _DETAILS, "best": _DETAILS, "tests": ["class", "p"]}
 
 def write_report(results: Any, folder: Path, problem: Problem | None = None) -> None:
     """Write the tables and plots of a sweep or a study, and print the main tables."""
-    plt.switch_backend("agg")
     if isinstance(results, xr.Dataset):
         made = {"summary": tables.summary(results)}
         plots = _sweep_plots(results, problem or _built_in(results))
@@ -40,19 +37,28 @@ def write_report(results: Any, folder: Path, problem: Problem | None = None) -> 
         for ending in tables.FORMATS if len(table) <= 10_000 else [".csv"]:
             tables.write_table(table, folder / f"{name}{ending}")
         _print_table(name, table)
-    for name, draw in plots:
-        try:
-            figure = draw()
-        except plot.TooManyCells:
-            print(f"No {name}.png: there are too many cells to draw.")
-            continue
-        with atomically(folder / f"{name}.png") as scratch:
-            figure.savefig(scratch, format="png", dpi=130)
-        plt.close(figure)
+    for name, *drawing in plots:
+        _save_plot(folder / f"{name}.png", *drawing)
     sweeps = results if isinstance(results, list) else [results]
     for note in {sweep.attrs["notes"] for sweep in sweeps} - {""}:
         print(note)
     print(f"\nResults, tables and plots are in {folder}")
+
+
+def _save_plot(path: Path, function: str, *arguments: Any) -> None:
+    import matplotlib.pyplot as plt  # only now, since it takes longer than many a sweep
+
+    from evojax_core.analysis import plot
+
+    plt.switch_backend("agg")
+    try:
+        figure = getattr(plot, function)(*arguments)
+    except plot.TooManyCells:
+        print(f"No {path.name}: there are too many cells to draw.")
+        return
+    with atomically(path) as scratch:
+        figure.savefig(scratch, format="png", dpi=130)
+    plt.close(figure)
 
 
 def _print_table(name: str, table: pd.DataFrame) -> None:
@@ -73,19 +79,19 @@ def _built_in(results: xr.Dataset) -> Problem | None:
 
 def _sweep_plots(results: xr.Dataset, problem: Problem | None) -> Plots:
     if "sample" in results.dims:
-        yield "sensitivity", partial(plot.sensitivity, results)
+        yield "sensitivity", "sensitivity", results
     elif grid_dims(results):
-        yield "heatmap", partial(plot.heatmap, results)
+        yield "heatmap", "heatmap", results
     if "best_f" in results:
         yield from _curve_plots(results, "")
     if "population" in results and results.sizes["coordinate"] == 2:
-        yield "population", partial(plot.population, results, problem)
+        yield "population", "population", results, problem
 
 
 def _curve_plots(results: Any, suffix: str, x: str = "generation") -> Plots:
-    yield f"convergence{suffix}", partial(plot.convergence, results, x)
-    yield f"diversity{suffix}", partial(plot.diversity, results, x)
-    yield f"fitness_std{suffix}", partial(plot.diversity, results, x, "std_f")
+    yield f"convergence{suffix}", "convergence", results, x
+    yield f"diversity{suffix}", "diversity", results, x
+    yield f"fitness_std{suffix}", "diversity", results, x, "std_f"
 
 
 def _study_tables(sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
@@ -109,7 +115,7 @@ def _study_tables(sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
 def _study_plots(sweeps: list[xr.Dataset]) -> Plots:
     runs = measures.trials(sweeps)
     if runs["solved"].any():
-        yield "ecdf", partial(plot.ecdf, runs)
+        yield "ecdf", "ecdf", runs
     by_problem: dict[str, dict[str, xr.Dataset]] = {}
     for sweep in sweeps:
         labels = json.loads(sweep.attrs["study"])["labels"]
