@@ -3,7 +3,7 @@ VENV ?= .venv
 # More requirements, such as JAX='jax==0.10.*' or JAX='jax[cuda13]'.
 JAX ?= jax
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-gpu
 
 demo: $(VENV)/.has-base
 	$(VENV)/bin/evojax-core run configs/de_grid_ackley.toml --out results/demo
@@ -19,6 +19,16 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(VENV)/bin/python -m bench.de
+	$(VENV)/bin/python -m bench.matrix
+	$(VENV)/bin/python -m bench.scaling
+
+# PyTorch and the tests' processes share the card, so JAX must not take all of its memory.
+bench-gpu: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+bench-gpu: $(VENV)/.has-gpu-bench
+	$(VENV)/bin/python -c 'import jax; print(jax.devices("gpu"))'
+	$(VENV)/bin/pytest -q -n 4 --dist loadgroup
+	$(VENV)/bin/python -m bench.de
+	$(VENV)/bin/python -m bench.accelerator
 
 $(VENV)/.has-%: pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)

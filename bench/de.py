@@ -25,16 +25,18 @@ WORKLOADS = {
 PEERS = {
     "evosax": lambda work: peers.evosax(work, "DifferentialEvolution"),
     "plain": peers.plain_jax,
+    "evox": peers.evox,
     "pygmo": peers.pygmo,
     "scipy": peers.scipy,
 }
+USUAL_PEERS = ["evosax", "plain", *(["pygmo", "scipy"] if ON_CPU else ["evox"])]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtypes", nargs="+", default=["float32", "float64"])
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=USUAL_PEERS)
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     print(machine())
@@ -50,8 +52,8 @@ def main():
         print()
         for peer in args.peers:
             leads = [lead(timings, peer) for timings in races]
-            four, every = (statistics.geometric_mean(part) for part in (leads[:4], leads))
-            print(f"{dtype}, geometric mean over {peer}: first four {four:.1f}x, all {every:.1f}x")
+            each = ", ".join(f"{x:.1f}" for x in leads)
+            print(f"{dtype} over {peer}: {statistics.geometric_mean(leads):.1f}x ({each})")
 
 
 if __name__ == "__main__":

@@ -98,6 +98,37 @@ def plain_jax(work):
     return {"plain JAX": loops.compiled(work, search)}
 
 
+def evox(work):
+    """EvoX's DE, whose donors may repeat, under `torch.compile` over `vmap`."""
+    import evox
+    import torch
+
+    device, dtype = "cpu" if ON_CPU else "cuda", getattr(torch, work.dtype)
+    torch.set_default_dtype(dtype)
+    torch.compiler.reset()
+
+    class Problem(evox.core.Problem):
+        def evaluate(self, x):
+            return work.fn(x.T, torch)
+
+    low, high = (torch.full((work.dim,), float(end), device=device) for end in work.bounds)
+    de = evox.algorithms.DE(work.members, low, high, "rand", 1, F, CR, device=device)
+    workflow = evox.workflows.StdWorkflow(de, Problem(), device=device)
+    step = evox.compile(evox.vmap(evox.use_state(workflow.step), randomness="different"))
+    blank = {key: x.expand(work.runs, *x.shape) for key, x in workflow.state_dict().items()}
+
+    @torch.no_grad()
+    def call(brief):
+        state = {key: x.contiguous() for key, x in blank.items()}
+        state["algorithm.pop"] = low + (high - low) * torch.rand_like(state["algorithm.pop"])
+        for _ in range(work.length(brief)):
+            state = step(state)
+        best = state["algorithm.fit"].amin(dim=1).cpu()
+        return work.runs * work.members * work.length(brief), best
+
+    return {"evox": call}
+
+
 def pygmo(work):
     """pagmo's C++ DE on its C++ functions, on every core, in float64."""
     import pygmo as pg

@@ -91,6 +91,52 @@ def test_an_objective_of_the_wrong_shape_is_refused():
         minimize(lambda x: x[:1])
 
 
+def test_numpy_data_that_a_function_refers_to_may_change_or_serve_both_precisions():
+    centre = np.zeros(3)
+
+    def fn(x):
+        return jnp.sum((x - centre) ** 2)
+
+    for dtype in ("float32", "float32", "float64", "float32"):
+        centre += 0.5
+        np.testing.assert_allclose(minimize(fn, dtype=dtype).x, centre, atol=1e-2)
+
+
+SOURCE = """
+import jax.numpy as jnp
+import types
+offset, table, settings = 0.0, {"offset": 0.0}, types.ModuleType("settings")
+settings.offset = 0.0
+def by_global(x): return jnp.sum(x**2) + offset
+def by_helper(x): return sum([by_global(x) for _ in range(1)])
+def by_default(x, offset=0.0): return jnp.sum(x**2) + offset
+def by_dict(x): return jnp.sum(x**2) + table["offset"]
+def by_module(x): return jnp.sum(x**2) + settings.offset
+def by_builtin(x): return jnp.sum(x**2) + globals()["offset"]
+def by_attribute(x): return jnp.sum(x**2) + by_attribute.offset
+by_attribute.offset = 0.0
+"""
+
+
+@pytest.mark.parametrize(
+    "way", ["global", "helper", "default", "dict", "module", "builtin", "attribute"]
+)
+def test_a_changed_number_takes_effect_however_it_is_reached(way):
+    exec(SOURCE, names := {})
+    fn = names[f"by_{way}"]
+    assert minimize(fn).fun < 1e-3
+    names["offset"] = names["table"]["offset"] = names["settings"].offset = 5.0
+    names["by_default"].__defaults__, names["by_attribute"].offset = (5.0,), 5.0
+    assert minimize(fn).fun == pytest.approx(5, abs=1e-3)
+
+
+def test_a_function_of_constants_is_traced_once(monkeypatch):
+    exec(SOURCE, names := {})
+    first = minimize(names["by_helper"])
+    monkeypatch.setattr(jax, "make_jaxpr", None)
+    assert minimize(names["by_helper"]).fun == first.fun
+
+
 def test_a_changed_closure_takes_effect():
     centre, level = np.zeros(3), [0.0]
 

@@ -44,6 +44,23 @@ def test_coins_are_exact_at_the_ends_and_fair_between():
     assert stats.binomtest(int(rng.bernoulli(0.3, 100_000).sum()), 100_000, 0.3).pvalue > 1e-3
 
 
+def test_the_two_normals_of_a_pair_are_independent():
+    a, b = np.asarray(source(2).normal(200_000)).reshape(2, -1)
+    assert stats.kstest(a**2 + b**2, "chi2", (2,)).pvalue > 1e-3
+    assert stats.kstest(np.arctan2(a, b), "uniform", (-np.pi, 2 * np.pi)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("p", [0.1, 0.5, 0.9])
+def test_a_table_of_coins_shows_no_trace_of_its_rows_and_columns(p):
+    coins = (np.asarray(source(3).bernoulli(p, (600, 400))) - p) / np.sqrt(p * (1 - p))
+    for table in (coins, coins.T):
+        assert stats.kstest(table.sum(axis=1) / table.shape[1] ** 0.5, "norm").pvalue > 1e-4
+        # Patterns in the corners of rectangles would widen the rows' correlations.
+        products = (table @ table.T)[np.triu_indices(len(table), 1)]
+        assert np.var(products) / table.shape[1] == pytest.approx(1, abs=0.04)
+    assert source().bernoulli(1.0, (50, 50)).all() and not source().bernoulli(0.0, (50, 50)).any()
+
+
 def test_neighbouring_runs_generations_and_draws_are_uncorrelated():
     def draws(seed, run, generation):
         rng = Rng(key_words(ec.run_key(seed, run)), "float32").fold(generation)

@@ -10,6 +10,7 @@ import evojax_core as ec
 from evojax_core.running import compiled, devices
 from evojax_core.running.request import Request
 from tests.conftest import compiling_nothing, cpu_only, output_of, spawn
+from tests.zoo import ZOO, name_of
 
 PROBLEM, DE = ec.problems.get("rastrigin", dim=5), ec.DE(20)
 pytestmark = pytest.mark.xdist_group("sweep")
@@ -167,11 +168,14 @@ def test_the_accelerators_tiling_gives_the_same_runs_to_rounding(monkeypatch):
     xr.testing.assert_allclose(one_by_one, side_by_side)
 
 
-@pytest.mark.parametrize("algorithm", [DE, ec.CMAES(), ec.GA()], ids=["DE", "CMAES", "GA"])
+@pytest.mark.parametrize("algorithm", [*ZOO, ec.OpenES(500)], ids=name_of)
 def test_the_loop_lowers_for_cuda_with_no_call_to_the_host(algorithm):
-    request = Request.of(PROBLEM, {"max_generations": 40}, None, "float32", True)
+    problem = PROBLEM.replace(constraints=lambda x: jnp.cos(x[0]))
+    request = Request.of(problem, {"until_converged": True}, None, "float32", True)
     program = compiled.program_for(request.job(), request.adapted(algorithm))
     traced = program.tile_function(64, wide=True).trace(*program.tile_shapes(64))
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "stablehlo.while" in text
     assert not any(word in text for word in ("callback", "infeed", "outfeed", "stablehlo.send"))
+    # A loop's test may cost a wait for the host, so only restarts have loops within a generation.
+    # The four are the start, the history's marks, the stop test, and the block between two tests.
+    assert (text.count("stablehlo.while") == 4) == algorithm.converges

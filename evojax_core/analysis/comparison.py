@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 import scipy  # its submodules load on first use
+import xarray as xr
 
 from evojax_core.analysis.measures import key_columns, summarize, trials
 from evojax_core.analysis.study import label_of, study

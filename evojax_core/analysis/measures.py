@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 import scipy  # its submodules load on first use
+import xarray as xr
 
 from evojax_core.analysis.datasets import per_run, ranked, settings_of
 from evojax_core.analysis.diagnosis import DIAGNOSES, diagnose

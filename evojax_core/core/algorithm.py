@@ -193,7 +193,9 @@ def _per_row(name: str, values: Any, state: State) -> Any:
             f"{name} must have shape ({state.rows},), one value for each candidate; "
             f"got {values.shape}."
         )
-    if not stepping.is_on_one_device(values) and any((sharding := jax.typeof(values).sharding).spec):
+    if not stepping.is_on_one_device(values) and any(
+        (sharding := jax.typeof(values).sharding).spec
+    ):
         # Ranking reads every value, and an explicit mesh gathers only when told to.
         mesh = sharding.mesh if checks.is_traced(values) else values.sharding.mesh  # type: ignore[attr-defined]
         return jax.sharding.reshard(values, jax.NamedSharding(mesh, jax.P()))

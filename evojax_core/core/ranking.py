@@ -59,8 +59,7 @@ class Scores(Record):
         if self.violation is not None:
             value = jnp.where(self.violation == jnp.min(self.violation), value, jnp.inf)
         # Integers compare without the branches that floats need for NaN.
-        key = materialize(_ordinal(value))
-        return _least(jnp.where(key == _least(key), self._indices(), len(self)))
+        return lax.platform_dependent(_ordinal(value), cpu=_first_least, default=_argmin)
 
     def ranks(self) -> Array:
         """Each member's place, from 0 for the best. Ties keep their order."""
@@ -89,15 +88,25 @@ class Scores(Record):
         """Indices from best to worst. Ties keep their order."""
         index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
-            # XLA sorts by one key three times as fast as by two, and the second is often all zeros.
-            order, violation = _sorted_by(self.value, index), self.violation
-            if violation is None:
-                return order
-            infeasible = jnp.any((violation > 0) & (self.value < jnp.inf))
-            return when(infeasible, lambda order: _sorted_by(take(violation, order), order), order)
+            return lax.platform_dependent(self, cpu=Scores._sorted_in_turn, default=Scores._sorted)
         placed = self.ranks() == index[:, None]
         holder, holders = _row_sums(placed * index, placed)
         return holder * holders  # there is one holder of each place
+
+    def _sorted(self) -> Array:
+        keys = [_ordinal(key) for key in (self.violation, self.value) if key is not None]
+        return lax.sort((*keys, self._indices()), num_keys=len(keys), is_stable=True)[-1]
+
+    def _sorted_in_turn(self) -> Array:
+        """A CPU sorts by one key three times as fast as by two, and often needs no second."""
+        order, violation = Scores(self.value)._sorted(), self.violation
+        if violation is None:
+            return order
+
+        def by_violation(order: Array) -> Array:
+            return take(order, Scores(take(violation, order))._sorted())
+
+        return when(jnp.any((violation > 0) & (self.value < jnp.inf)), by_violation, order)
 
     def _pairs(self) -> tuple[Array, Array]:
         """For each member, a row that says which rivals are better, and one for which tie."""
@@ -107,10 +116,6 @@ class Scores(Record):
 
     def _indices(self) -> Array:
         return jnp.arange(len(self), dtype=jnp.int32)
-
-
-def _sorted_by(key: Array, items: Array) -> Array:
-    return lax.sort_key_val(_ordinal(key), items, is_stable=True)[1]
 
 
 def _unsorted(items: Array, order: Array) -> Array:
@@ -123,10 +128,22 @@ def _row_sums(a: Array, b: Array) -> tuple[Array, Array]:
     return materialize(lax.reduce(operands, zeros, lambda x, y: (x[0] + y[0], x[1] + y[1]), [1]))
 
 
+def _argmin(keys: Array) -> Array:
+    return lax.argmin(keys, 0, jnp.int32)
+
+
+def _first_least(keys: Array) -> Array:
+    """A CPU vectorises two minima, but not `argmin`."""
+    keys = materialize(keys)
+    return _least(jnp.where(keys == _least(keys), lax.iota(jnp.int32, len(keys)), len(keys)))
+
+
 def _least(keys: Array) -> Array:
-    """The minimum, taken twice in one reduction for the same reason."""
+    """The minimum, taken twice in one reduction: see `_row_sums`."""
     most = (jnp.array(jnp.iinfo(keys.dtype).max, keys.dtype),) * 2
-    return materialize(lax.min(*lax.reduce((keys, keys), most, partial(jax.tree.map, lax.min), [0])))
+    return materialize(
+        lax.min(*lax.reduce((keys, keys), most, partial(jax.tree.map, lax.min), [0]))
+    )
 
 
 def _ordinal(x: Array) -> Array:

@@ -181,7 +181,9 @@ def _reduced(equation: Any, rows: _Padded) -> Any:
     combine, neutral = _REDUCTIONS[equation.primitive.name]
     real, registers = np.arange(array.shape[-1]) < rows.length, array.shape[-1] // _LANES
     if registers == 1:
-        flat = jnp.where(lax.iota("int32", array.size) & (_LANES - 1) < rows.length, array.ravel(), neutral)
+        flat = jnp.where(
+            lax.iota("int32", array.size) & (_LANES - 1) < rows.length, array.ravel(), neutral
+        )
     else:
         flat = functools.reduce(combine, jnp.split(jnp.where(real, array, neutral), registers, -1))
     # LLVM turns a stride of four into shuffles of whole registers, across the rows.

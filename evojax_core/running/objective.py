@@ -150,7 +150,9 @@ def _trace(problem: Problem, dtype: np.dtype, scalars: tuple[type, ...]) -> Obje
         # even after a write or in another precision. So nothing here holds on to them.
         jaxpr = closed.jaxpr
         jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-        return Trace(jaxpr), [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+        return Trace(jaxpr), [
+            np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts
+        ]
 
     space = problem.space.rounded(dtype)
     if structure.num_nodes > len(leaves) + 1 or isinstance(space, Unbounded):
@@ -162,7 +164,9 @@ def _trace(problem: Problem, dtype: np.dtype, scalars: tuple[type, ...]) -> Obje
         traced, closed_over = purity.remembered(traced_anew, read, types)
     largest = jax.tree.leaves([closed_over, inputs, space, space.reach(), np.inf])
     has_angles = devices.on_cpu() and traced.calls("sin", "cos")
-    return Objective(closed_over, inputs, traced, has_angles and angles.are_small(traced.jaxpr, largest))
+    return Objective(
+        closed_over, inputs, traced, has_angles and angles.are_small(traced.jaxpr, largest)
+    )
 
 
 def _is_numeric_array(leaf: Any) -> bool:

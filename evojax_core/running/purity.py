@@ -12,7 +12,12 @@ import jax
 T = TypeVar("T")
 _PURE_PACKAGES = ("jax", "math")
 _PURE_BUILTINS = {"abs", "enumerate", "float", "int", "len", "max", "min", "range", "sum", "zip"}
-_TRACING_FLAGS = ("enable_x64", "default_matmul_precision", "default_prng_impl", "threefry_partitionable")
+_TRACING_FLAGS = (
+    "enable_x64",
+    "default_matmul_precision",
+    "default_prng_impl",
+    "threefry_partitionable",
+)
 _DEEPEST = 8  # calls within calls; a function that calls itself ends here too
 
 
