@@ -61,7 +61,7 @@ def floors(name, work, bandwidth, launches):
     traffic = PASSES * evaluations * work.dim * np.dtype(work.dtype).itemsize / bandwidth
     print(
         f"{name}: a generation takes {seconds * 1e6:.0f} us; its memory traffic needs "
-        f"{traffic * 1e6:.0f} us, and launching its {kernels} kernels {kernels / launches * 1e6:.0f}"
+        f"{traffic * 1e6:.0f} us, and its {kernels} launches {kernels / launches * 1e6:.0f} us"
     )
 
 

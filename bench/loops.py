@@ -56,8 +56,8 @@ def compiled(work, search, threads=1):
             return carry
 
         log = jnp.zeros((work.generations * work.history, 4))
-        carry = dict(state=search.begin(key), generation=0, stalled=0, stopped=False, log=log)
-        carry = jax.lax.while_loop(going, body, carry)
+        carry = {"generation": 0, "stalled": 0, "stopped": False, "log": log}
+        carry = jax.lax.while_loop(going, body, carry | {"state": search.begin(key)})
         return search.best(carry["state"]), carry["generation"], carry["log"]
 
     def some_runs(keys, generations):

@@ -114,4 +114,4 @@ def is_on_one_device(value: Any) -> bool:
     if isinstance(value, jax.core.Tracer):
         return False
     sharding = getattr(value, "sharding", None)
-    return sharding is None or type(sharding) is jax.sharding.SingleDeviceSharding
+    return sharding is None or (sharding.num_devices == 1 and not hasattr(sharding, "mesh"))

@@ -1,1 +1,1 @@
-"""Rewrites of traced programs for XLA's CPU backend. They change speed, and at most the rounding."""
+"""Rewrites of traced programs for XLA's CPU backend. They change at most the rounding."""

@@ -7,7 +7,7 @@ from jax.extend.core import Literal
 
 
 def interpret(jaxpr: Any, inputs: Sequence[Any], apply: Callable[[Any, list[Any]], Any]) -> Any:
-    """The outputs, given the constants and arguments, when `apply(equation, values)` does each step.
+    """The outputs for these constants and arguments, if `apply(equation, values)` does each step.
 
     Nested `jit` calls are walked through as well.
     """
