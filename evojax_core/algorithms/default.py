@@ -29,5 +29,5 @@ def default_algorithm(problem: Problem, max_evals: Any = None) -> Algorithm:
     portfolio = Portfolio(whole_generations=problem.on_host)
     if problem.space.whole().any():
         # Integers cut the space into many basins, which favours many short attempts.
-        return portfolio.replace(favour=1.0, de_share=0.1, give_up=3.0)
+        return portfolio.replace(favour=1.0, wide_share=0.15, de_share=0.1, give_up=3.0)
     return portfolio

@@ -27,6 +27,7 @@ _LOCAL, _WIDE, _DIFFERENTIAL = range(3)
 _FIRST_WIDE, _WIDEST = 8, 32  # populations, as multiples of the local one
 _POLISH_SHARE, _POLISH_REACH = 0.03, 1e-3
 _NEAR_REACH = 0.3
+_SAME_POINT = 1e-3  # relative
 _TIGHTENING = 0.9
 _PLATEAU = 15  # generations that only equal the best
 _PATIENCE = 0.4  # of a lone CMA-ES run's, as other attempts are waiting
@@ -94,9 +95,15 @@ class Portfolio(_Succession):
     def outward(self, notes: Notes, x: Array, domain: Domain) -> Array:
         return magnitudes.expand(x, notes.knee) if domain.bounded else x
 
-    def is_hopeless(self, plan: Plan, attempt: Attempt) -> Array:
+    def is_hopeless(self, plan: Plan, attempt: Attempt, x: Array, ctx: Context) -> Array:
         record = plan.notes.ledger.best
         trails = attempt.best.value - record.value > self.give_up * attempt.span
+        if (whole := ctx.domain.space.whole()).any():
+            # Attempts often return to the best integers so far, and need not refine them again.
+            same_integers = jnp.round(x) == jnp.round(ctx.best_row)
+            close = abs(x - ctx.best_row) <= _SAME_POINT * abs(ctx.best_row)
+            returned = jnp.all(jnp.where(whole, same_integers, close))
+            trails |= returned & record.no_worse(attempt.best) & (plan.notes.is_polish == 0)
         comparable = record.feasible & attempt.best.feasible & (attempt.span > 0)
         on_plateau = (attempt.repeats > _PLATEAU) & (plan.member != _DIFFERENTIAL)
         return on_plateau | (comparable & trails & (attempt.generation > 10))

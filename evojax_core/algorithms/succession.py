@@ -67,8 +67,8 @@ class _Succession(Algorithm):
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         raise NotImplementedError
 
-    def is_hopeless(self, plan: Plan, attempt: Attempt) -> Any:
-        """Whether to give up an attempt before it converges."""
+    def is_hopeless(self, plan: Plan, attempt: Attempt, x: Array, ctx: Context) -> Any:
+        """Whether to give up an attempt before it converges. `x` is one of its last candidates."""
         return False
 
     def relaxed(self, scores: Scores, count: Array, attempt: Attempt) -> tuple[Scores, Attempt]:
@@ -162,7 +162,7 @@ class _Succession(Algorithm):
             searches[i], attempt = when(due, partial(learn, member), (searches[i], attempt))
 
         stalled = attempt.generation - attempt.improved_at > plan.patience
-        over = attempt.convergence.converged | stalled | self.is_hopeless(plan, attempt)
+        over = attempt.convergence.converged | stalled | self.is_hopeless(plan, attempt, x[0], ctx)
         ended = complete & (over | (attempt.nfev >= plan.budget))
         plan, attempt = when(
             ended, lambda held: (self.next_plan(*held, ctx), _new_attempt(ctx)), (plan, attempt)
