@@ -44,7 +44,7 @@ def kernels_in_a_step(executable):
     bodies = set(re.findall(r"body=(%[\w.-]+)", text))
     inner = [c for c in text.split("\n\n") if c.split(" ")[0] in bodies and " while(" not in c]
     launch = r" (?:fusion|custom-call|copy|sort)\("
-    return max((len(re.findall(launch, body)) for body in inner if "gather" in body), default=0)
+    return max((len(re.findall(launch, body)) for body in inner), default=0)
 
 
 def floors(name, work, bandwidth, launches):

@@ -8,7 +8,7 @@ Each smaller job takes some tens of milliseconds, so that a call's fixed cost hi
 import argparse
 import dataclasses
 
-from bench import ours
+import evojax_core as ec
 from bench.matrix import NEAREST, RESTARTS, algorithm_for
 from bench.objectives import rastrigin
 from bench.timing import machine, race
@@ -28,15 +28,22 @@ STEPS = [
 WORK = 1e7  # evaluations x (dimensions + 10) in the smaller job
 
 
+def whole_sweep(name, work):
+    problem, algorithm = (
+        ec.Problem(work.fn, [work.bounds] * work.dim),
+        algorithm_for(name, work.members),
+    )
+    options = {"runs": work.runs, "max_generations": work.generations}
+    return lambda brief: (1, ec.sweep(problem, algorithm, **options)["fun"])
+
+
 def growth(name, size, start):
     small = dataclasses.replace(BASE, **{size: start or 1})
     generations = int(WORK / (small.runs * small.members * (small.dim + 10)))
     small = dataclasses.replace(small, generations=generations)
     large = dataclasses.replace(small, **{size: 10 * getattr(small, size)})
-    field = {work: ours.sweep(work, algorithm_for(name, work.members)) for work in (small, large)}
-    timings = race(field, repeats=3)
-    seconds = [work.runs * work.evaluations / timings[work].rate for work in (small, large)]
-    return seconds[1] / seconds[0]
+    timings = race({work: whole_sweep(name, work) for work in (small, large)}, repeats=3)
+    return timings[small].rate / timings[large].rate
 
 
 def applies(name, size, start):

@@ -47,9 +47,10 @@ def test_the_separable_form_learns_axis_scales_sooner():
     assert separable < full / 2
 
 
-def test_updates_equal_the_tutorials_on_the_covariance_itself():
+@pytest.mark.parametrize("n", [4, 64], ids=["full", "low rank"])
+def test_updates_equal_the_tutorials_on_the_covariance_itself(n):
     """Equations (41) to (47) and (49) to (58) of arXiv 1604.00772, with C written out."""
-    n, size = 4, 8
+    size = 8
     raw = np.log((size + 1) / 2) - np.log(np.arange(1, size + 1))
     good, bad = raw[raw > 0], raw[raw < 0]
     mu, mu_bad = good.sum() ** 2 / (good**2).sum(), bad.sum() ** 2 / (bad**2).sum()

@@ -18,12 +18,13 @@ from evojax_core.core.domain import Domain
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, flag, number, positive
 from evojax_core.core.spaces import Space
-from evojax_core.core.tree import Record, materialize, select, take
+from evojax_core.core.tree import Record, materialize, matmul, select, take
 from evojax_core.operators.folding import fold, unfold
 from evojax_core.operators.matrices import factor_and_solve, product
 
 INITIAL_SHARE = 0.2  # of the box, for the first step size
 _WIDEST_SHARE = 0.25  # beyond it most samples fold back, and selection learns nothing
+_LOW_RANK_DIM = 64
 
 
 class Gaussian(Record):
@@ -181,10 +182,19 @@ class CMAES(_CovarianceAdaptation):
         return product(z, factor.T)
 
     def _adapted(self, factor: Array, kept: Array, v: Array, weights: Array, z: Array) -> Any:
-        identity = self._identity(len(v), v.dtype)
-        root, solved = factor_and_solve(kept * identity + product(z.T * weights, z), v)
-        root, v = select(jnp.isfinite(solved[-1]), (root, solved), (identity, v))
-        return product(factor, root), v
+        def root_of(z: Array, v: Array) -> tuple[Array, Array]:
+            identity = self._identity(len(v), v.dtype)
+            root, solved = factor_and_solve(kept * identity + product(z.T * weights, z), v)
+            return select(jnp.isfinite(solved[-1]), (root, solved), (identity, v))
+
+        if len(v) < max(_LOW_RANK_DIM, 3 * len(z)):
+            root, v = root_of(z, v)
+            return product(factor, root), v
+        # Outside the span of the few z, M only scales. That saves the cubic cost.
+        basis, within = jnp.linalg.qr(z.T)
+        root, v = root_of(within.T, matmul(v, basis))
+        change = matmul(root - jnp.sqrt(kept) * jnp.eye(len(z), dtype=v.dtype), basis.T)
+        return jnp.sqrt(kept) * factor + matmul(matmul(factor, basis), change), matmul(basis, v)
 
 
 class SepCMAES(_CovarianceAdaptation):
