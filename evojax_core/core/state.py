@@ -33,8 +33,8 @@ class State(Record):
     failures: Array  # for each row, so that counting them needs no reduction in the loop
     max_evals: Array
     count: Array  # how many leading rows of the last `ask` count
-    rows: int = static()
     candidates: Array | None  # only between `ask` and `tell`
+    rows: int = static()
 
     source: ClassVar[Any] = None
 

@@ -56,7 +56,7 @@ def while_loop(going: Callable[[T], Any], step: Callable[[T], T], carry: T, leng
         return [_Padded(array, length) if row else array for array, row in zip(arrays, is_row)]
 
     def restored(arrays: list[Array]) -> T:
-        return structure.unflatten(map(_bare, marked(arrays)))
+        return jax.tree.unflatten(structure, map(_bare, marked(arrays)))
 
     def body(arrays: list[Array]) -> list[Array]:
         apply = functools.partial(_apply, length=length)
@@ -116,7 +116,7 @@ def _apply(equation: Any, values: list[Any], length: int) -> Any:
 def _row_by_row(equation: Any, values: list[Any], shape: tuple[int, ...]) -> Array | None:
     """The padded result of an operation that keeps the last axis, or None."""
     name, params, last = equation.primitive.name, equation.params, len(shape) - 1
-    source = equation.invars[0].aval.shape if values else ()
+    source: Any = equation.invars[0].aval.shape if values else ()
     axis, whole = len(source) - 1, source[-1:] == shape[-1:]
     first, rest = values[:1], [_bare(value) for value in values[1:]]
 

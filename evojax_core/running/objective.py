@@ -155,7 +155,7 @@ def _trace(problem: Problem, dtype: np.dtype, scalars: tuple[type, ...]) -> Obje
         ]
 
     space = problem.space.rounded(dtype)
-    if structure.num_nodes > len(leaves) + 1 or isinstance(space, Unbounded):
+    if not jax.tree_util.all_leaves(problem.args) or isinstance(space, Unbounded):
         traced, closed_over = traced_anew()  # a pytree may bring methods of its own
     else:
         constants = tuple(None if given else leaf for leaf, given in zip(leaves, is_input))
