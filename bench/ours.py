@@ -116,6 +116,7 @@ def command(work, algorithm):
             path.write_text("\n".join(f"{key} = {_toml(item)}" for key, item in config.items()))
             launch("run", path, "--out", out)
             results = ec.load_results(out)
-        return results["nfev"].values.sum(), results["fun"].values
+        # A process is mostly fixed cost, so both sides count the job, however early it stops.
+        return work.runs * work.evaluations, results["fun"].values
 
     return call

@@ -14,7 +14,7 @@ from bench.workload import Workload
 if __name__ == "__main__":
     name, spec = sys.argv[1], json.loads(sys.argv[2])
     work = Workload(**spec | {"fn": getattr(objectives, spec["fn"])})
-    evaluations, found = peers.evosax(work, name, "threads")["evosax, threads"](False)
+    _, found = peers.evosax(work, name, "threads")["evosax, threads"](False)
     with tempfile.TemporaryDirectory() as folder:
         pd.Series(found).describe().to_csv(Path(folder, "summary.csv"))
         if work.history:
@@ -24,4 +24,4 @@ if __name__ == "__main__":
                 figure = Figure(layout="constrained")
                 figure.subplots().semilogy(np.geomspace(1e3, 1e-3, work.generations))
                 figure.savefig(Path(folder, f"{curve}.png"), dpi=130)
-    print(json.dumps([int(evaluations), float(np.median(found))]))
+    print(json.dumps([work.runs * work.evaluations, float(np.median(found))]))

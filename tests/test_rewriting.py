@@ -9,7 +9,7 @@ from evojax_core.rewriting import padding
 from evojax_core.running import objective
 from tests.conftest import cpu_only
 
-ROWS = np.array([3, 0, 3, 1, 4])
+ROWS, KEY = np.array([3, 0, 3, 1, 4]), jax.random.key(0)
 # Each makes new rows from five. Where the padding could leak, it holds NaN or a large number.
 OPERATIONS = {
     "arithmetic": lambda x: jnp.where(x > 0, x**2, -x) / (1 + abs(x)) + jnp.arange(x.shape[1]),
@@ -23,6 +23,9 @@ OPERATIONS = {
     "columns": lambda x: x[:, ::-1] + x[:, np.arange(x.shape[1]) // 2] + x[:, ::2].sum(1)[:, None],
     "no rule": lambda x: jnp.sort(x) + jnp.cumsum(x, 1) + (x @ x.T)[:, :1] + jax.nn.relu(x),
     "square": lambda x: x + (x[0][:, None] * x[1]).sum(1) + (x[0][:, None] - x[1]).max(0),
+    "one column": lambda x: x.at[:, 0].set(x[:, 1]).at[0].add(x[1]).at[:, 3:].set(x[:, :-3]),
+    "keys": lambda x: x + jax.vmap(jax.random.normal)(jnp.broadcast_to(KEY, x.shape[1:])),
+    "no rows": lambda x: x + (x[:0] + np.ones((0, x.shape[1]))).sum(0),
     "blocks": lambda x: x + (x[:, None] * x).sum(2)[:, :1] + x.reshape(-1, 5).sum(1),
 }
 

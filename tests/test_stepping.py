@@ -60,3 +60,15 @@ def test_a_state_keeps_its_precision_outside_the_scope_that_made_it():
     with jax.enable_x64():
         state = step(DE, DE.init(KEY, SPACE))
     assert state.best_f.dtype == np.float64
+
+
+def test_a_model_may_carry_keys():
+    params, snes = {"w": jnp.ones(3), "key": KEY}, ec.SNES(4)
+    x, state = snes.ask(snes.init(KEY, ec.Unbounded(params)))
+    assert snes.tell(state, x["w"][:, 0]).mean["key"] == KEY
+
+
+def test_an_algorithm_may_have_no_numbers():
+    cma = ec.CMAES()
+    assert not jax.tree.leaves(cma)
+    close(step(cma, cma.init(KEY, SPACE)), jax.jit(step)(cma, cma.init(KEY, SPACE)))

@@ -3,7 +3,7 @@
 The state holds a factor A of the covariance, `sigma**2 C = A A^T`, and no eigendecomposition
 (compare Krause, Arbones and Igel 2016). In the frame of A the update (47) is a matrix M near the
 identity, and the new factor is `A cholesky(M)`. So nothing ill-conditioned is ever factored or
-inverted, whatever the condition of C.
+inverted, whatever the condition of C. A need not be triangular.
 """
 
 import math

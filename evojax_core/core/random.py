@@ -21,7 +21,7 @@ MAX_SEED = 2**32 - 1
 _u32 = np.uint32
 # Odd constants (the fractions of the golden ratio and of sqrt 3) that set draws far apart.
 _DRAW_STRIDES = (0x9E3779B9, 0xBB67AE85)
-_LONG_ROW = 9
+_LONG_ROW = 9  # on shorter rows, a word for each saves little
 
 
 def run_key(seed: Any, run: Any = 0) -> Array:
@@ -130,9 +130,10 @@ class Rng:
         return (self.coin_bits(shape) >> _u32(2)).astype(jnp.int32) < threshold
 
     def coin_bits(self, shape: Shape) -> Array:
-        """Words of which the leading bits count. A table's cost a third as much as `bits`.
+        """Words of which only the leading bits count.
 
-        They come from a word for each row and one for each column, which are random already.
+        A table of them is made from a word for each row and one for each column. Those are random
+        already, so a third of the mixing will do.
         """
         if isinstance(shape, int) or len(shape) != 2 or shape[1] < _LONG_ROW:
             return self.bits(shape)

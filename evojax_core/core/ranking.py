@@ -66,9 +66,8 @@ class Scores(Record):
         index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
             return _unsorted(index, self.order())
-        better, tied = self._pairs()
-        beaten, preceded = _row_sums(better, tied & (index < index[:, None]))
-        return beaten + preceded
+        ahead = self._ahead(on_a_tie=index < index[:, None])
+        return lax.min(*_row_sums(ahead, ahead))
 
     def centred_ranks(self) -> Array:
         """Ranks from -1/2 for the best to 1/2 for the worst. Ties share theirs."""
@@ -80,8 +79,7 @@ class Scores(Record):
             last = lax.cummin(jnp.where(jnp.append(falls, True), index, len(self)), reverse=True)
             doubled = _unsorted(first + last, order)
         else:
-            beaten, tied = _row_sums(*self._pairs())
-            doubled = 2 * beaten + tied - 1
+            doubled = lax.add(*_row_sums(self._ahead(False), self._ahead(True))) - 1
         return doubled.astype(self.value.dtype) / (2 * (len(self) - 1)) - 0.5
 
     def order(self) -> Array:
@@ -108,11 +106,14 @@ class Scores(Record):
 
         return when(jnp.any((violation > 0) & (self.value < jnp.inf)), by_violation, order)
 
-    def _pairs(self) -> tuple[Array, Array]:
-        """For each member, a row that says which rivals are better, and one for which tie."""
-        rival, member = self[None, :], self[:, None]
-        better = rival.beats(member)
-        return better, rival.no_worse(member) & ~better
+    def _ahead(self, on_a_tie: Any) -> Array:
+        """For each member, a row that says which rivals come before it."""
+        ahead = on_a_tie
+        for key in (self.value, self.violation):
+            if key is not None:
+                key = materialize(_ordinal(key))
+                ahead = key < key[:, None] + ahead
+        return ahead
 
     def _indices(self) -> Array:
         return jnp.arange(len(self), dtype=jnp.int32)

@@ -46,7 +46,7 @@ class _Padded:
 def while_loop(going: Callable[[T], Any], step: Callable[[T], T], carry: T, length: int) -> T:
     """`lax.while_loop`, faster on the arrays whose last axis has this `length`."""
     leaves, structure = jax.tree.flatten(carry)
-    is_row = [jnp.shape(leaf)[-1:] == (length,) for leaf in leaves]
+    is_row = [_is_rows(leaf) and leaf.shape[-1] == length for leaf in map(jax.typeof, leaves)]
     traced = jax.make_jaxpr(step)(carry)
 
     def stored(values: list[Any]) -> list[Array]:
@@ -102,19 +102,23 @@ def _apply(equation: Any, values: list[Any], length: int) -> Any:
     name, padded = equation.primitive.name, any(isinstance(v, _Padded) for v in values)
     if padded and name in _REDUCTIONS and (result := _reduced(equation, *values)) is not None:
         return result
-    if not equation.primitive.multiple_results:
-        shape = equation.outvars[0].aval.shape
-        makes_rows = name in ("iota", "broadcast_in_dim") and shape[-1:] == (length,)
-        if shape and shape[-1] > _LANES // 2 and (padded or makes_rows):
-            result = _row_by_row(equation, values, shape)
-            if result is not None:
-                column = name == "broadcast_in_dim" and equation.invars[0].aval.shape[1:] == (1,)
-                return _Padded(result, shape[-1], column)
+    if not equation.primitive.multiple_results and _is_rows(made := equation.outvars[0].aval):
+        makes_rows = name in ("iota", "broadcast_in_dim") and made.shape[-1] == length
+        if (padded or makes_rows) and (result := _row_by_row(equation, values)) is not None:
+            column = name == "broadcast_in_dim" and equation.invars[0].aval.shape[1:] == (1,)
+            return _Padded(result, made.shape[-1], column)
     return bind(equation, [_bare(value) for value in values])
 
 
-def _row_by_row(equation: Any, values: list[Any], shape: tuple[int, ...]) -> Array | None:
+def _is_rows(array: Any) -> bool:
+    """A block of more dimensions may be huge, and is best left for XLA to fuse away."""
+    plain = array.ndim in (1, 2) and array.size and isinstance(array.dtype, np.dtype)
+    return plain and array.shape[-1] > _LANES // 2
+
+
+def _row_by_row(equation: Any, values: list[Any]) -> Array | None:
     """The padded result of an operation that keeps the last axis, or None."""
+    shape = equation.outvars[0].aval.shape
     name, params, last = equation.primitive.name, equation.params, len(shape) - 1
     source: Any = equation.invars[0].aval.shape if values else ()
     axis, whole = len(source) - 1, source[-1:] == shape[-1:]
@@ -135,9 +139,9 @@ def _row_by_row(equation: Any, values: list[Any], shape: tuple[int, ...]) -> Arr
             return jnp.broadcast_to(columns, _widened(shape))
         case "iota":
             return replay([], shape=_widened(shape))
-        case "broadcast_in_dim" if last in params["broadcast_dimensions"]:
+        case "broadcast_in_dim" if params["broadcast_dimensions"][-1:] == (last,):
             return replay(first, shape=_widened(shape))
-        case "broadcast_in_dim":
+        case "broadcast_in_dim" if last not in params["broadcast_dimensions"]:
             return replay([], map(_bare, first), shape=_widened(shape))
         case "squeeze" if axis not in params["dimensions"]:
             return replay(first)
@@ -153,7 +157,7 @@ def _row_by_row(equation: Any, values: list[Any], shape: tuple[int, ...]) -> Arr
                 return replay(first, rest, slice_sizes=_widened(params["slice_sizes"]))
         case "scatter" if (updates := equation.invars[2].aval.shape)[-1:] == shape[-1:]:
             numbers = params["dimension_numbers"]
-            indexed = numbers.scatter_dims_to_operand_dims + numbers.operand_batching_dims
+            indexed = numbers.scatter_dims_to_operand_dims + numbers.inserted_window_dims
             if len(updates) - 1 in numbers.update_window_dims and axis not in indexed:
                 return replay(first, [rest[0], _pad(values[2])])
         # Part of a row of one register is better read as it is.
@@ -181,9 +185,8 @@ def _reduced(equation: Any, rows: _Padded) -> Any:
     combine, neutral = _REDUCTIONS[equation.primitive.name]
     real, registers = np.arange(array.shape[-1]) < rows.length, array.shape[-1] // _LANES
     if registers == 1:
-        flat = jnp.where(
-            lax.iota("int32", array.size) & (_LANES - 1) < rows.length, array.ravel(), neutral
-        )
+        lane = lax.iota("int32", array.size) & (_LANES - 1)
+        flat = jnp.where(lane < rows.length, array.ravel(), neutral)
     else:
         flat = functools.reduce(combine, jnp.split(jnp.where(real, array, neutral), registers, -1))
     # LLVM turns a stride of four into shuffles of whole registers, across the rows.

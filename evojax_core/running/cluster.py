@@ -8,7 +8,7 @@ from jax.experimental import multihost_utils
 
 from evojax_core.running.experiment import Experiment
 from evojax_core.running.journal import identity
-from evojax_core.running.objective import digest
+from evojax_core.running.traces import digest
 
 _MESSAGE_BYTES = 2**24
 

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from evojax_core.running.objective import digest
 from evojax_core.running.request import Request
+from evojax_core.running.traces import digest
 
 
 def fingerprints(request: Request) -> dict[str, str]:

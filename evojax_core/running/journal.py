@@ -18,7 +18,7 @@ from evojax_core.running import results
 from evojax_core.running.engine import Report, Tile
 from evojax_core.running.experiment import Experiment, Group, Task
 from evojax_core.running.fingerprint import fingerprints
-from evojax_core.running.objective import digest
+from evojax_core.running.traces import digest
 from evojax_core.storage.files import read_arrays, write_arrays
 from evojax_core.storage.manifest import claim
 

@@ -6,15 +6,12 @@ a new lambda over new data of the same shape compiles nothing.
 """
 
 import contextlib
-import hashlib
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend import core as jaxprs
 
 from evojax_core.core.algorithm import float_dtype
 from evojax_core.core.problem import Problem, violation
@@ -23,42 +20,12 @@ from evojax_core.core.tree import Record, static
 from evojax_core.core.unbounded import Unbounded
 from evojax_core.rewriting import angles, costly
 from evojax_core.running import devices, purity
+from evojax_core.running.traces import Trace
 
-_LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur"}
 _USE_HOST = (
     "If it is NumPy code, a simulator or anything else that JAX cannot trace, "
     "wrap it: evojax_core.host(fn)."
 )
-
-
-class Trace:
-    """A jaxpr that equals any other with the same operations and constants."""
-
-    def __init__(self, jaxpr: Any) -> None:
-        self.jaxpr = jaxpr
-        self.text = str(jaxpr)
-        self.constants = digest(*_constants(jaxpr))
-
-    def largest_intermediate(self) -> int:
-        """How many numbers the largest array in one evaluation holds."""
-        made = (
-            variable.aval for equation in _equations(self.jaxpr) for variable in equation.outvars
-        )
-        return max((getattr(array, "size", 0) for array in made), default=0)
-
-    def calls(self, *names: str) -> bool:
-        return any(equation.primitive.name in names for equation in _equations(self.jaxpr))
-
-    def calls_lapack(self) -> bool:
-        return self.calls(*_LAPACK)
-
-    def __hash__(self) -> int:
-        return hash(self.text)
-
-    def __eq__(self, other: Any) -> bool:
-        return isinstance(other, Trace) and (
-            (self.text, self.constants) == (other.text, other.constants)
-        )
 
 
 class Objective(Record):
@@ -72,39 +39,6 @@ class Objective(Record):
         inputs = jax.tree.leaves((self.closed_over, self.args, space, row, words))
         value, *rest = costly.evaluate(self.trace.jaxpr, inputs, self.small_angles)
         return value, rest[0] if rest else None
-
-
-def digest(*values: Any) -> str:
-    """A hash of arrays: their types, shapes and contents."""
-    hasher = hashlib.sha256()
-    for value in values:
-        if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
-            value = jax.random.key_data(value)
-        array = np.asarray(value)
-        hasher.update(f"{array.dtype.char}{array.shape}".encode() + array.tobytes())
-    return hasher.hexdigest()[:32]
-
-
-def _constants(jaxpr: Any) -> Iterator[Any]:
-    """The values that a jaxpr's text abbreviates or leaves out."""
-    for atoms in (jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns)):
-        yield from (atom.val for atom in atoms if isinstance(atom, jaxprs.Literal))
-    for equation in jaxpr.eqns:
-        for parameter in jax.tree.leaves(list(equation.params.values())):
-            yield from getattr(parameter, "consts", ())
-        for inner in jaxprs.jaxprs_in_params(equation.params):
-            yield from _constants(inner)
-
-
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in jaxprs.jaxprs_in_params(equation.params):
-            yield from _equations(inner)
-
-
-def _random_widths(jaxpr: Any) -> list[int]:
-    return [e.params["bit_width"] for e in _equations(jaxpr) if e.primitive.name == "random_bits"]
 
 
 def trace(problem: Problem, dtype: np.dtype) -> Objective:
@@ -149,10 +83,8 @@ def _trace(problem: Problem, dtype: np.dtype, scalars: tuple[type, ...]) -> Obje
         # While its constants live, JAX 0.12 reuses them for the NumPy arrays that they came from,
         # even after a write or in another precision. So nothing here holds on to them.
         jaxpr = closed.jaxpr
-        jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-        return Trace(jaxpr), [
-            np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts
-        ]
+        copies = [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+        return Trace(jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])), copies
 
     space = problem.space.rounded(dtype)
     if not jax.tree_util.all_leaves(problem.args) or isinstance(space, Unbounded):
@@ -163,10 +95,9 @@ def _trace(problem: Problem, dtype: np.dtype, scalars: tuple[type, ...]) -> Obje
         types = jax.tree.structure(space), *map(jax.typeof, inputs)
         traced, closed_over = purity.remembered(traced_anew, read, types)
     largest = jax.tree.leaves([closed_over, inputs, space, space.reach(), np.inf])
-    has_angles = devices.on_cpu() and traced.calls("sin", "cos")
-    return Objective(
-        closed_over, inputs, traced, has_angles and angles.are_small(traced.jaxpr, largest)
-    )
+    small_angles = devices.on_cpu() and traced.calls("sin", "cos")
+    small_angles = small_angles and angles.are_small(traced.jaxpr, largest)
+    return Objective(closed_over, inputs, traced, small_angles)
 
 
 def _is_numeric_array(leaf: Any) -> bool:
@@ -206,10 +137,10 @@ def trace_precisely(problem: Problem, wanted: Any) -> tuple[Objective | None, np
     if objective is None:
         fallback, why = trace(problem, single), "does not trace in float64"
     else:
-        widths = _random_widths(objective.trace.jaxpr)
+        widths = objective.trace.random_widths()
         if not widths:
             return objective, dtype, ""
         fallback, why = trace(problem, single), "would draw other random numbers in float64"
-        if widths == _random_widths(fallback.trace.jaxpr):
+        if widths == fallback.trace.random_widths():
             return objective, dtype, ""
     return fallback, single, f"Computed in float32, because the objective {why}."
