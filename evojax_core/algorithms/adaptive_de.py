@@ -5,6 +5,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core import elementary
 from evojax_core.core.algorithm import Algorithm, Context
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
@@ -79,11 +80,14 @@ class _AdaptiveDE(Algorithm):
 
     def propose(self, search: Adaptive, ctx: Context) -> tuple[Array, Adaptive]:
         x, n, size, rng = search.population, self.rows, search.size, ctx.rng
-        mean_F, mean_CR = take((search.memory.F, search.memory.CR), rng.integers(self._slots, n))
+        memory, slot = search.memory, rng.integers(self._slots, n)
+        means = memory.F, memory.CR, materialize(jnp.arctan(-memory.F / _SPREAD))
+        mean_F, mean_CR, least_angle = materialize(take(means, slot))
         CR = jnp.where(mean_CR < 0, 0, jnp.clip(mean_CR + _SPREAD * rng.normal(n), 0, 1))
         # A Cauchy draw that is repeated until positive, by inverting its distribution.
-        angle = rng.uniform(n, jnp.arctan(-mean_F / _SPREAD), jnp.pi / 2)
-        F, CR = materialize((jnp.clip(mean_F + _SPREAD * jnp.tan(angle), 1e-6, 1), CR))
+        angle = rng.uniform(n, least_angle, jnp.pi / 2)
+        tangent = elementary.sin(angle) / abs(elementary.cos(angle))
+        F, CR = materialize((jnp.clip(mean_F + _SPREAD * tangent, 1e-6, 1), CR))
 
         among = jnp.round(self._elite_share(size, rng) * size)
         elite = self._elite(search.scores, jnp.maximum(among, self._least_elite), rng)
