@@ -133,14 +133,8 @@ class Portfolio(_Succession):
         notes = Notes(
             self.pop_size, _NEAR_REACH, linear, 0, Ledger(none, none, ctx.unscored(1)[0], 0, linear)
         )
-        return planned(
-            _LOCAL,
-            x0,
-            jnp.inf,
-            stagnation(ctx.domain.dim, self.pop_size),
-            notes,
-            ctx,
-        )
+        patience = stagnation(ctx.domain.dim, self.pop_size)
+        return planned(_LOCAL, x0, _longest(ctx.domain), patience, notes, ctx)
 
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         domain, ledger = ctx.domain, _entered(plan, ended)
@@ -192,7 +186,13 @@ class Portfolio(_Succession):
             room / (60 + 10 * dim),
         )
         size = jnp.stack([local, jnp.clip(wide, local, _WIDEST * local), de])[member]
+        room = jnp.minimum(room, _longest(ctx.domain))
         return jnp.floor(size), jnp.where(member == _DIFFERENTIAL, de_budget, room)
+
+
+def _longest(domain: Domain) -> float:
+    """Evaluations for one CMA-ES run. With integers it can creep on without ever converging."""
+    return 300.0 * max(domain.dim, 4) ** 2 if domain.space.whole().any() else jnp.inf
 
 
 def _entered(plan: Plan, ended: Attempt) -> Ledger:
