@@ -1,6 +1,6 @@
 """Draws the README's chart from the matrix.
 
-python -m bench.matrix --seed 1 > docs/matrix.csv && python -m bench.chart
+python -m bench.matrix > docs/matrix.csv && python -m bench.chart
 """
 
 from pathlib import Path

@@ -1,6 +1,6 @@
 """Every algorithm through every interface, beside the fastest peer that can do the job.
 
-    python -m bench.matrix --seed 0
+    python -m bench.matrix --seed 2
 
 Sizes, dtypes and extras are drawn from the seed. A third of the rows sit at an end of a range.
 """
@@ -115,20 +115,6 @@ def peers_for(name, interface, work):
     return field
 
 
-def objective_share(work, rate):
-    """How much of our time the objective takes, when it is timed alone on a generation."""
-    with work.precision():
-        x = jax.random.uniform(jax.random.key(0), (work.members, work.dim), float, *work.bounds)
-        turns = max(int(2e6 / x.size), 4)
-
-        @jax.jit
-        def evaluate(x):
-            return jax.lax.map(lambda shift: jax.vmap(work.fn)(x + shift), np.zeros(turns, x.dtype))
-
-        timing = race({"alone": lambda brief: (turns * work.members, evaluate(x))}, 3)["alone"]
-    return rate / timing.rate
-
-
 def measure(name, interface, work):
     field = {OURS: getattr(ours, interface)(work, algorithm_for(name, work.members))}
     timings = race(field | peers_for(name, interface, work), 9, brief=False, seconds_each=0.5)
@@ -168,7 +154,7 @@ def summarise(rows):
 def main():
     names = [*NEAREST, *RESTARTS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--algorithms", nargs="+", choices=names, default=names)
     parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=list(INTERFACES))
     args = parser.parse_args()

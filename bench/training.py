@@ -79,7 +79,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=float, nargs="+", default=[1e3, 1e5, 1e6])
     parser.add_argument("--algorithms", nargs="*", choices=PAIRS, default=list(PAIRS))
-    parser.add_argument("--skip-memory", action="store_true")
     args = parser.parse_args()
     print(machine())
     for size in map(int, args.sizes):
@@ -87,8 +86,6 @@ def main():
         for name in args.algorithms:
             field = {OURS: ours(name, params, steps), "evosax": theirs(PAIRS[name], params, steps)}
             show(f"{name}: {size:,} parameters x {MEMBERS} members", race(field))
-    if args.skip_memory:
-        return
     # In a process of its own, so that the peak is its own.
     code = "from bench.training import gradient_memory; gradient_memory()"
     subprocess.run([sys.executable, "-c", code], check=True)
