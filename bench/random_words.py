@@ -15,6 +15,7 @@ import numpy as np
 
 import evojax_core as ec
 from evojax_core.core.algorithm import PROPOSE, stream
+from evojax_core.core.random import _LONG_ROW
 
 RUNS, MEMBERS, GENERATIONS = 8, 50, 256
 DIM = int(sys.argv[1]) if len(sys.argv) > 1 else 10
@@ -24,7 +25,7 @@ def generation_words(run, generation):
     state = ec.DE(MEMBERS).init(ec.run_key(0, run), ec.Box(0, 1, DIM))
     rng = stream(state.replace(generation=generation), PROPOSE)
     indices, coins = [rng.bits(MEMBERS) for _ in range(4)], rng.coin_bits((MEMBERS, DIM)).ravel()
-    if DIM >= 9:
+    if DIM >= _LONG_ROW:
         coins = (coins[::2] >> 16 << 16) | (coins[1::2] >> 16)
     return jnp.concatenate([*indices, coins])
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 _ARTANH = [1 / (2 * k + 1) for k in range(10)]
 _SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
-_TAYLOR = [(-1) ** (k // 2) / math.factorial(k) for k in range(18)]  # of cosine and sine, in turns
+_TAYLOR = [(-1) ** (k // 2) / math.factorial(k) for k in range(18)]  # even: cosine; odd: sine
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
 _TURN_BITS = 10
 LARGEST_ANGLE = 1500.0  # under 2**_TURN_BITS quarter turns

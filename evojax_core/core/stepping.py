@@ -16,7 +16,7 @@ from jax import Array
 
 from evojax_core.core.packing import Packing
 from evojax_core.core.state import State
-from evojax_core.core.tree import materialize, size_in_bytes, when
+from evojax_core.core.tree import materialize, shapes_of, size_in_bytes, when
 
 Move = Callable[..., tuple[Any, State]]  # (algorithm, state, *inputs) -> outputs, state
 _ONE_KERNEL_BYTES = 2**17
@@ -59,8 +59,7 @@ _cached_layout = functools.lru_cache(maxsize=256)(_Layout)
 
 def _layout_of(algorithm: Any, state: State) -> _Layout:
     leaves, structure = jax.tree.flatten(state)
-    shapes = tuple(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in map(jax.typeof, leaves))
-    return _cached_layout(algorithm, structure, shapes, jax.enable_x64.value)
+    return _cached_layout(algorithm, structure, shapes_of(leaves), jax.enable_x64.value)
 
 
 @dataclasses.dataclass(slots=True)

@@ -31,6 +31,11 @@ class Record:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
+def shapes_of(leaves: list[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:
+    """As JAX would take them in the present precision, in a form that can key a cache."""
+    return tuple(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in map(jax.typeof, leaves))
+
+
 def size_in_bytes(shapes: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.packing import Packing
-from evojax_core.core.tree import size_in_bytes, when
+from evojax_core.core.tree import shapes_of, size_in_bytes, when
 from evojax_core.running import blas, devices
 from evojax_core.running.engine import Engine, Halt, Pace, Report, Tile
 from evojax_core.running.loop import Job
@@ -123,7 +123,7 @@ _cached_program = functools.lru_cache(maxsize=128)(Program)
 def program_for(job: Job, algorithm: Algorithm) -> Program:
     leaves, structure = jax.tree.flatten(job)
     with precision(job.dtype):
-        shapes = tuple(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in map(jax.typeof, leaves))
+        shapes = shapes_of(leaves)
         x64 = jax.enable_x64.value
         program = _cached_program(structure, shapes, jax.tree.structure(algorithm), job.dtype, x64)
     memory = devices.device_memory(devices.local_devices()[0])
