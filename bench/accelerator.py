@@ -19,7 +19,7 @@ from bench.de import WORKLOADS
 from bench.timing import machine, race
 from bench.workload import CR, ON_CPU, F
 from evojax_core.core import ranking
-from evojax_core.running import compiled, devices
+from evojax_core.engines import compiled, devices
 
 # A generation reads the population, writes the trials, reads them, reads both and writes one.
 PASSES = 6

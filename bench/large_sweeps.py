@@ -39,7 +39,7 @@ def short_runs(runs):
 
 def kills(folder):
     (folder / "config.toml").write_text(CONFIG)
-    code = "import evojax_core.running.journal as j; j.CHECKPOINT_SECONDS = 0\n"
+    code = "import evojax_core.sweeps.journal as j; j.CHECKPOINT_SECONDS = 0\n"
     code += "import evojax_core.__main__"
 
     def command(out):

@@ -10,7 +10,7 @@ from bench import loops
 from bench.objectives import penalised
 from bench.timing import process
 from bench.workload import CR, ON_CPU, F
-from evojax_core.running.devices import cores
+from evojax_core.engines.devices import cores
 
 
 def _objective(work):

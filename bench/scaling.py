@@ -13,7 +13,7 @@ from bench.matrix import NEAREST, RESTARTS, algorithm_for
 from bench.objectives import rastrigin
 from bench.timing import machine, race
 from bench.workload import Workload
-from evojax_core.running.devices import cores
+from evojax_core.engines.devices import cores
 
 BASE = Workload(rastrigin, cores(), 100, 10, 1, "float64")
 STEPS = [

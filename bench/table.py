@@ -22,7 +22,7 @@ from bench import loops, peers
 from bench.timing import machine, timed
 from bench.workload import Workload
 from evojax_core.command.config import read_config
-from evojax_core.running.devices import cores
+from evojax_core.engines.devices import cores
 
 ROOT = Path(__file__).parents[1]
 CONFIG = ROOT / "configs/de_characterization.toml"

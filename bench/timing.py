@@ -18,7 +18,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from evojax_core.running.devices import cores
+from evojax_core.engines.devices import cores
 
 OURS = "evojax_core"
 

@@ -24,16 +24,16 @@ from evojax_core.core.spaces import Bits, Box, Permutation
 from evojax_core.core.state import State
 from evojax_core.core.tree import Record, select
 from evojax_core.core.unbounded import Unbounded
-from evojax_core.running.design import random_design, sobol_design
 from evojax_core.running.history import History
 from evojax_core.running.loop import Outcome
 from evojax_core.running.minimize import Result, minimize
 from evojax_core.running.run import run
 from evojax_core.running.stopping import Stop
-from evojax_core.running.sweep import sweep
 from evojax_core.storage.datasets import load_results
 from evojax_core.storage.files import StorageError
 from evojax_core.storage.states import load, save
+from evojax_core.sweeps.design import random_design, sobol_design
+from evojax_core.sweeps.sweep import sweep
 from evojax_core.version import __version__
 
 if TYPE_CHECKING:

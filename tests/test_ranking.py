@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import evojax_core as ec
-from evojax_core.running import devices
+from evojax_core.engines import devices
 
 
 @jax.jit

@@ -5,8 +5,8 @@ import pytest
 
 import evojax_core as ec
 from evojax_core.core import elementary
-from evojax_core.rewriting import padding
-from evojax_core.running import objective
+from evojax_core.tracing import objective
+from evojax_core.tracing.rewriting import padding
 from tests.conftest import cpu_only
 
 ROWS, KEY = np.array([3, 0, 3, 1, 4]), jax.random.key(0)

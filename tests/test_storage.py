@@ -14,7 +14,8 @@ import pytest
 import xarray as xr
 
 import evojax_core as ec
-from evojax_core.running import compiled, engine, hosted, journal
+from evojax_core.engines import compiled, engine, hosted
+from evojax_core.sweeps import journal
 from tests.conftest import cpu_only, output_of, simulated_devices, spawn
 from tests.zoo import ZOO, every_algorithm, name_of
 
@@ -183,7 +184,7 @@ out, *cluster = sys.argv[1:]
 if cluster:
     jax.distributed.initialize(cluster[0], 2, int(cluster[1]))
 import evojax_core as ec
-from evojax_core.running import journal
+from evojax_core.sweeps import journal
 journal.CHECKPOINT_SECONDS = 0
 problem = ec.problems.get("rastrigin", 10)
 results = ec.sweep(problem, ec.DE(), {"F": [0.6, 0.9]}, runs=32, max_generations=8000, out=out)

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import evojax_core as ec
-from evojax_core.running import compiled, devices
+from evojax_core.engines import compiled, devices
 from evojax_core.running.request import Request
 from tests.conftest import compiling_nothing, cpu_only, output_of, spawn
 from tests.zoo import ZOO, name_of

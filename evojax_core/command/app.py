@@ -13,8 +13,8 @@ import typer
 
 from evojax_core.command.config import Config, read_config
 from evojax_core.command.loading import referenced
-from evojax_core.running.sweep import sweep
 from evojax_core.storage.datasets import load_results
+from evojax_core.sweeps.sweep import sweep
 
 app = typer.Typer(
     help="Evolutionary optimisation on JAX.",

@@ -15,9 +15,9 @@ from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
 from evojax_core.core.settings import fields
 from evojax_core.core.spaces import Box
-from evojax_core.running.design import as_design, random_design, sobol_design
 from evojax_core.running.history import as_history
 from evojax_core.running.stopping import Budget
+from evojax_core.sweeps.design import as_design, random_design, sobol_design
 
 MAX_BYTES = 2**20
 _COMMON = ("task", "runs", "seed", "dtype", "history", "budget", "grid", "design", "problem")

@@ -13,10 +13,10 @@ from evojax_core.core.ranking import Scores
 from evojax_core.core.spaces import Space
 from evojax_core.core.state import State
 from evojax_core.core.tree import Record, select, spread_over, static
-from evojax_core.rewriting import padding
 from evojax_core.running.history import Log, Recorder
-from evojax_core.running.objective import Objective
 from evojax_core.running.stopping import Limits, Stop
+from evojax_core.tracing.objective import Objective
+from evojax_core.tracing.rewriting import padding
 
 FINAL_SAMPLES = 32  # at most; the value of a noisy problem's answer is their mean
 

@@ -13,8 +13,9 @@ from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
 from evojax_core.core.random import MAX_SEED
 from evojax_core.core.settings import describe
-from evojax_core.running import devices, results
-from evojax_core.running.engine import Halt, Report, Tile
+from evojax_core.engines import devices
+from evojax_core.engines.engine import Halt, Report, Tile
+from evojax_core.running import results
 from evojax_core.running.progress import Progress, runs_done
 from evojax_core.running.request import Request
 from evojax_core.running.stopping import Stop

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evojax_core.running.engine import Report
+from evojax_core.engines.engine import Report
 from evojax_core.running.stopping import Budget, Stop
 
 _PATIENCE_SECONDS = 3.0

@@ -11,14 +11,14 @@ from evojax_core.algorithms.noise import for_noise
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
 from evojax_core.core.settings import describe
-from evojax_core.running import devices
-from evojax_core.running.compiled import CompiledEngine
-from evojax_core.running.engine import Engine
+from evojax_core.engines import devices
+from evojax_core.engines.compiled import CompiledEngine
+from evojax_core.engines.engine import Engine
+from evojax_core.engines.hosted import HostEngine
 from evojax_core.running.history import History, Recorder, as_history
-from evojax_core.running.hosted import HostEngine
 from evojax_core.running.loop import Job
-from evojax_core.running.objective import Objective, precision, trace_precisely
 from evojax_core.running.stopping import Budget, Limits
+from evojax_core.tracing.objective import Objective, precision, trace_precisely
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from evojax_core.running import devices
-from evojax_core.running.engine import Report
+from evojax_core.engines import devices
+from evojax_core.engines.engine import Report
 from evojax_core.running.history import CURVES
 from evojax_core.running.request import Request
 from evojax_core.running.stopping import Stop

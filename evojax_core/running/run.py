@@ -9,8 +9,8 @@ from jax import Array
 from evojax_core.core.algorithm import Algorithm, search_dtype
 from evojax_core.core.problem import Problem
 from evojax_core.running.loop import Job, Outcome
-from evojax_core.running.objective import trace
 from evojax_core.running.request import Request, checked_budget
+from evojax_core.tracing.objective import trace
 
 
 def run(

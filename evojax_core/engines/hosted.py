@@ -12,12 +12,12 @@ from jax import Array
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.packing import Packing
 from evojax_core.core.problem import Host, Problem, violation
-from evojax_core.running import devices
-from evojax_core.running.compiled import Program, program_for, same_types
-from evojax_core.running.engine import Engine, Halt, Pace, Report, Tile
+from evojax_core.engines import devices
+from evojax_core.engines.compiled import Program, program_for, same_types
+from evojax_core.engines.engine import Engine, Halt, Pace, Report, Tile
 from evojax_core.running.loop import Job, Run
-from evojax_core.running.objective import scalar
 from evojax_core.running.stopping import Stop
+from evojax_core.tracing.objective import scalar
 
 
 class HostEngine(Engine):

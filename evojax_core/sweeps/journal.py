@@ -14,13 +14,13 @@ import jax
 import numpy as np
 
 from evojax_core.core.settings import describe
+from evojax_core.engines.engine import Report, Tile
 from evojax_core.running import results
-from evojax_core.running.engine import Report, Tile
-from evojax_core.running.experiment import Experiment, Group, Task
-from evojax_core.running.fingerprint import fingerprints
-from evojax_core.running.traces import digest
 from evojax_core.storage.files import read_arrays, write_arrays
 from evojax_core.storage.manifest import claim
+from evojax_core.sweeps.experiment import Experiment, Group, Task
+from evojax_core.sweeps.fingerprint import fingerprints
+from evojax_core.tracing.traces import digest
 
 CHECKPOINT_SECONDS = 10.0
 _ADVICE = "Delete it, and its runs will be computed again."

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from evojax_core.core.elementary import LARGEST_ANGLE
-from evojax_core.rewriting.interpreter import interpret
+from evojax_core.tracing.interpreter import interpret
 
 # No result of these is larger than their largest operand.
 _NO_GROWTH = {

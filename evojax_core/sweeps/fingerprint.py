@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from evojax_core.running.request import Request
-from evojax_core.running.traces import digest
+from evojax_core.tracing.traces import digest
 
 
 def fingerprints(request: Request) -> dict[str, str]:

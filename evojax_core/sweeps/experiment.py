@@ -13,11 +13,12 @@ from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.random import MAX_SEED
 from evojax_core.core.settings import describe
 from evojax_core.core.tree import size_in_bytes
-from evojax_core.running import devices, results
-from evojax_core.running.design import as_design, leaf_names
-from evojax_core.running.engine import Engine, Report, Tile
+from evojax_core.engines import devices
+from evojax_core.engines.engine import Engine, Report, Tile
+from evojax_core.running import results
 from evojax_core.running.request import Request
 from evojax_core.running.stopping import Stop
+from evojax_core.sweeps.design import as_design, leaf_names
 
 if TYPE_CHECKING:
     import xarray as xr

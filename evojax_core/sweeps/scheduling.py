@@ -10,13 +10,14 @@ from typing import Any
 
 import jax
 
-from evojax_core.running import cluster, devices, journal
-from evojax_core.running.engine import Halt
-from evojax_core.running.experiment import Experiment, Task
-from evojax_core.running.journal import Journal
+from evojax_core.engines import devices
+from evojax_core.engines.engine import Halt
 from evojax_core.running.progress import Progress, runs_done
 from evojax_core.running.request import Request
 from evojax_core.running.stopping import Stop
+from evojax_core.sweeps import cluster, journal
+from evojax_core.sweeps.experiment import Experiment, Task
+from evojax_core.sweeps.journal import Journal
 
 
 def complete(

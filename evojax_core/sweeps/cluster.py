@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from evojax_core.running.experiment import Experiment
-from evojax_core.running.journal import identity
-from evojax_core.running.traces import digest
+from evojax_core.sweeps.experiment import Experiment
+from evojax_core.sweeps.journal import identity
+from evojax_core.tracing.traces import digest
 
 _MESSAGE_BYTES = 2**24
 

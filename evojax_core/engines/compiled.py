@@ -17,10 +17,10 @@ from jax import Array, lax
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.packing import Packing
 from evojax_core.core.tree import shapes_of, size_in_bytes, when
-from evojax_core.running import blas, devices
-from evojax_core.running.engine import Engine, Halt, Pace, Report, Tile
+from evojax_core.engines import blas, devices
+from evojax_core.engines.engine import Engine, Halt, Pace, Report, Tile
 from evojax_core.running.loop import Job
-from evojax_core.running.objective import precision
+from evojax_core.tracing.objective import precision
 
 _CPU_TILE_BYTES, _CPU_TILE_RUNS = 2**19, 256
 _WIDE_TILE_RUNS, _WIDE_BLOCK = 2**14, 8

@@ -18,9 +18,10 @@ from evojax_core.core.problem import Problem, violation
 from evojax_core.core.spaces import Space
 from evojax_core.core.tree import Record, static
 from evojax_core.core.unbounded import Unbounded
-from evojax_core.rewriting import angles, costly
-from evojax_core.running import devices, purity
-from evojax_core.running.traces import Trace
+from evojax_core.engines import devices
+from evojax_core.tracing import purity
+from evojax_core.tracing.rewriting import angles, costly
+from evojax_core.tracing.traces import Trace
 
 _USE_HOST = (
     "If it is NumPy code, a simulator or anything else that JAX cannot trace, "

@@ -15,7 +15,7 @@ from jax.interpreters import batching, mlir
 
 from evojax_core.core import elementary
 from evojax_core.core.tree import materialize
-from evojax_core.rewriting.interpreter import bind, interpret
+from evojax_core.tracing.interpreter import bind, interpret
 
 _COSTLY = {"sin", "cos", "tan", "exp", "expm1", "log", "log1p", "tanh", "erf"}
 _POLYNOMIALS = {"sin": elementary.sin, "cos": elementary.cos}

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.core.tree import materialize
-from evojax_core.rewriting.interpreter import bind, interpret
+from evojax_core.tracing.interpreter import bind, interpret
 
 T = TypeVar("T")
 _LANES = 16

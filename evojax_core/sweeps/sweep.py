@@ -8,10 +8,10 @@ import jax
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
-from evojax_core.running.experiment import Experiment
 from evojax_core.running.request import Request
-from evojax_core.running.scheduling import complete
 from evojax_core.storage.datasets import save_results
+from evojax_core.sweeps.experiment import Experiment
+from evojax_core.sweeps.scheduling import complete
 
 if TYPE_CHECKING:
     import xarray as xr

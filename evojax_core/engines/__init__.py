@@ -1,0 +1,1 @@
+"""What advances runs: the compiled engine, the engine for `host` functions, and their devices."""

@@ -1,0 +1,1 @@
+"""Many runs at once: designs, scheduling, the folder that saves them, and clusters."""

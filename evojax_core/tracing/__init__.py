@@ -1,0 +1,1 @@
+"""The user's function as a program: its trace, its precision and its identity."""
