@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import evojax_core as ec
-from evojax_core.core.algorithm import PROPOSE, stream
 from evojax_core.core.random import _LONG_ROW
+from evojax_core.core.transitions import PROPOSE, stream
 
 RUNS, MEMBERS, GENERATIONS = 8, 50, 256
 DIM = int(sys.argv[1]) if len(sys.argv) > 1 else 10

@@ -15,24 +15,27 @@ from evojax_core.algorithms.gradient_es import PGPE, OpenES
 from evojax_core.algorithms.portfolio import Portfolio
 from evojax_core.algorithms.restarts import BIPOP, IPOP, Restart
 from evojax_core.algorithms.snes import SNES
-from evojax_core.core.algorithm import Algorithm, Context
-from evojax_core.core.problem import Problem, equality, host
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.box import Box
+from evojax_core.core.constraints import equality
+from evojax_core.core.context import Context
+from evojax_core.core.problem import Problem, host
 from evojax_core.core.random import Rng, run_key
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import Settings, choice, count, number, part, stack
-from evojax_core.core.spaces import Bits, Box, Permutation
+from evojax_core.core.spaces import Bits, Permutation
 from evojax_core.core.state import State
+from evojax_core.core.stop import Stop
 from evojax_core.core.tree import Record, select
 from evojax_core.core.unbounded import Unbounded
 from evojax_core.running.history import History
-from evojax_core.running.loop import Outcome
 from evojax_core.running.minimize import Result, minimize
 from evojax_core.running.run import run
-from evojax_core.running.stopping import Stop
-from evojax_core.storage.datasets import load_results
+from evojax_core.running.step import Outcome
 from evojax_core.storage.files import StorageError
 from evojax_core.storage.states import load, save
 from evojax_core.sweeps.design import random_design, sobol_design
+from evojax_core.sweeps.stored import load_results
 from evojax_core.sweeps.sweep import sweep
 from evojax_core.version import __version__
 

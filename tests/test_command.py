@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +16,7 @@ SMALL = '[problem]\nname = "sphere"\ndim = 2\n[algorithm]\nname = "DE"\n'
 
 @pytest.fixture
 def command(monkeypatch):
-    monkeypatch.setattr(app, "_cache_compilations", lambda: None)
+    monkeypatch.setattr(app, "cached_compilations", contextlib.nullcontext)
     return lambda *args: CliRunner().invoke(app.app, list(map(str, args)), catch_exceptions=False)
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import evojax_core as ec
-from evojax_core.engines import devices
+from evojax_core.engines import compiler
 
 
 @jax.jit
@@ -41,7 +41,7 @@ def test_ranking_survives_the_drivers_compiler_hints(dtype):
     values = [rng.integers(40, size=n).astype(dtype) for n in (10, 17, 50, 64, 115, 180, 192)]
     with jax.enable_x64(dtype == "float64"):
         lowered = jax.jit(lambda values: [judged(v, None) for v in values]).lower(values)
-        found = devices.compile_for(jax.devices()[0], lowered, step_bytes=0)(values)
+        found = compiler.compile_for(jax.devices()[0], lowered, step_bytes=0)(values)
     for value, (best, order, ranks, _) in zip(values, found):
         assert best == value.argmin()
         np.testing.assert_array_equal(order, np.argsort(value, kind="stable"))

@@ -5,7 +5,7 @@ import pytest
 
 import evojax_core as ec
 from evojax_core.core import elementary
-from evojax_core.tracing import objective
+from evojax_core.tracing.precision import trace
 from evojax_core.tracing.rewriting import padding
 from tests.conftest import cpu_only
 
@@ -109,7 +109,7 @@ TIMES = np.linspace(0, 100, 7)
 )
 def test_polynomials_stand_in_only_where_angles_must_be_small(angle, space, small):
     problem = ec.Problem(lambda x: jnp.sum(jnp.cos(angle(x))), space)
-    assert objective.trace(problem, np.dtype("float32")).small_angles == small
+    assert trace(problem, np.dtype("float32")).rewriting.small_angles == small
 
 
 @pytest.mark.parametrize("width", [1, 1e12])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import evojax_core as ec
-from evojax_core.core.algorithm import ALGORITHMS
+from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.core.settings import build, describe
 from tests.conftest import output_of, spawn
 from tests.zoo import every_algorithm

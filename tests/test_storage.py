@@ -85,7 +85,6 @@ def test_resuming_after_every_generation_gives_the_same_bits(tmp_path, work, mon
     unbroken = sweep(**options)
     monkeypatch.setattr(journal, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(engine, "_SLICE_SECONDS", 1e-12)
-    compiled._cached_program.cache_clear()
     work["begun"] = 0
     for _ in range(6):
         work["limit"] = work["slices"] + 1

@@ -8,6 +8,7 @@ import xarray as xr
 
 import evojax_core as ec
 from evojax_core.engines import compiled, devices
+from evojax_core.engines.programs import program_for
 from evojax_core.running.request import Request
 from tests.conftest import compiling_nothing, cpu_only, output_of, spawn
 from tests.zoo import ZOO, name_of
@@ -172,8 +173,10 @@ def test_the_accelerators_tiling_gives_the_same_runs_to_rounding(monkeypatch):
 def test_the_loop_lowers_for_cuda_with_no_call_to_the_host(algorithm):
     problem = PROBLEM.replace(constraints=lambda x: jnp.cos(x[0]))
     request = Request.of(problem, {"until_converged": True}, None, "float32", True)
-    program = compiled.program_for(request.job(), request.adapted(algorithm))
-    traced = program.tile_function(64, wide=True).trace(*program.tile_shapes(64))
+    program = program_for(request.job(), request.adapted(algorithm))
+    traced = compiled.tile_function(program, 64, wide=True).trace(
+        *compiled.tile_shapes(program, 64)
+    )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert not any(word in text for word in ("callback", "infeed", "outfeed", "stablehlo.send"))
     # A loop's test may cost a wait for the host, so only restarts have loops within a generation.

@@ -1,16 +1,18 @@
 """Differential evolution that learns F and CR from its successes: JADE, SHADE and L-SHADE."""
 
+import math
 from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.core import elementary
-from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.algorithm import Algorithm, Survivors
+from evojax_core.core.context import Context
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, number, part, positive
-from evojax_core.core.spaces import Space
+from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, materialize, select, static, take
 from evojax_core.operators.differential import binomial, distinct_donors, pbest
 from evojax_core.operators.repair import REPAIRS
@@ -50,6 +52,7 @@ class _AdaptiveDE(Algorithm):
     sampling: Any = part("uniform", SAMPLINGS)
 
     updates_from_part = True
+    starts_proposed = math.inf
     padded_dims = range(24, 257)
     _least_elite = 2
 
@@ -69,6 +72,9 @@ class _AdaptiveDE(Algorithm):
 
     def wanted(self, search: Adaptive, ctx: Context) -> Array:
         return search.size
+
+    def survivors(self, search: Adaptive) -> Survivors:
+        return Survivors(search.population, search.scores, search.size)
 
     def setup(self, ctx: Context) -> Adaptive:
         n, dtype, zero = self.rows, ctx.domain.dtype, jnp.int32(0)

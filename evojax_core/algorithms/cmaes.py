@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
 from evojax_core.core.domain import Domain
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, flag, number, positive
-from evojax_core.core.spaces import Space
+from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, materialize, matmul, select, take
 from evojax_core.operators.folding import fold, unfold
 from evojax_core.operators.matrices import factor_and_solve, product
@@ -65,6 +66,8 @@ class _CovarianceAdaptation(Algorithm):
     sigma: float | None = positive(None)
     active: bool = flag(True)
     used: float | None = number(None, 4)
+
+    starts_proposed = 1
 
     def suited_to(self, space: Space) -> Self:
         return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))

@@ -1,12 +1,14 @@
 """Differential evolution (Storn and Price 1997)."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.core import checks
-from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import checked, choice, count, number, part, positive
@@ -56,6 +58,7 @@ class DE(Algorithm):
     sampling: Any = part("uniform", SAMPLINGS)
 
     updates_from_part = True
+    starts_proposed = math.inf
     padded_dims = range(9, 257)
 
     def check(self) -> None:

@@ -7,8 +7,9 @@ from evojax_core.algorithms.ga import GA
 from evojax_core.algorithms.portfolio import Portfolio
 from evojax_core.algorithms.restarts import Restart
 from evojax_core.core import checks
-from evojax_core.core.algorithm import EVALS_PER_DIMENSION, Algorithm
+from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
+from evojax_core.core.transitions import EVALS_PER_DIMENSION
 
 _PORTFOLIO_DIM = 10_000  # beyond this, its large populations take too much memory
 

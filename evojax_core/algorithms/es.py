@@ -1,12 +1,14 @@
 """The self-adaptive evolution strategy (Schwefel 1981; Beyer and Schwefel 2002)."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
 from evojax_core.core.domain import Domain
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
@@ -51,6 +53,7 @@ class ES(Algorithm):
     sampling: Any = part("uniform", SAMPLINGS)
     sigma_sampling: Any = part("uniform", parts.SIGMA_SAMPLINGS)
 
+    starts_proposed = math.inf
     padded_dims = range(24, 257)
 
     def check(self) -> None:

@@ -1,15 +1,17 @@
 """The generational genetic algorithm, on reals, integers, bits and permutations."""
 
+import math
 from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.de import Population
-from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, fields, number, part
-from evojax_core.core.spaces import Space
+from evojax_core.core.space import Space
 from evojax_core.core.tree import materialize, select, take
 from evojax_core.operators.crossover import CROSSOVERS
 from evojax_core.operators.mutation import MUTATIONS
@@ -49,6 +51,8 @@ class GA(Algorithm):
     sampling: Any = part("uniform", SAMPLINGS)
 
     space_kinds = tuple(_SUITED)
+    escapes_collapse = True
+    starts_proposed = math.inf
     padded_dims = range(24, 257)
 
     def check(self) -> None:

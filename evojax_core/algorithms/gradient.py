@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_core.core import checks
-from evojax_core.core.algorithm import search_dtype
+from evojax_core.core.dtypes import search_dtype
 from evojax_core.core.random import Rng, key_words
 from evojax_core.core.ranking import Scores
 from evojax_core.core.tree import spread_over

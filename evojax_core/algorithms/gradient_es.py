@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.core import checks
-from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
 from evojax_core.core.domain import Domain
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores

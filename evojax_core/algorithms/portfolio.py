@@ -15,11 +15,13 @@ from evojax_core.algorithms.succession import (
     planned,
     stagnation,
 )
-from evojax_core.core.algorithm import EVALS_PER_DIMENSION, Algorithm, Context
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
 from evojax_core.core.domain import Domain
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, flag, number, positive
-from evojax_core.core.spaces import Space
+from evojax_core.core.space import Space
+from evojax_core.core.transitions import EVALS_PER_DIMENSION
 from evojax_core.core.tree import Record, select
 from evojax_core.operators import magnitudes
 
@@ -67,6 +69,8 @@ class Portfolio(_Succession):
     favour: float = positive(1.5)
     give_up: float = positive(15.0)
     whole_generations: bool = flag(False)
+
+    starts_proposed = 1
 
     def suited_to(self, space: Space) -> Self:
         return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.cmaes import CMAES, INITIAL_SHARE, SepCMAES
+from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.algorithms.succession import (
     Attempt,
     Plan,
@@ -15,10 +16,11 @@ from evojax_core.algorithms.succession import (
     planned,
     stagnation,
 )
-from evojax_core.core.algorithm import ALGORITHMS, Algorithm, Context
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
 from evojax_core.core.domain import Domain
 from evojax_core.core.settings import count, part, positive
-from evojax_core.core.spaces import Space
+from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, select
 
 _RUNG = 8  # populations within this factor share a compiled member
@@ -34,6 +36,10 @@ class _Restarting(_Succession):
     @property
     def space_kinds(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.algorithm.space_kinds
+
+    @property
+    def starts_proposed(self) -> float:  # type: ignore[override]
+        return self.algorithm.starts_proposed
 
     @property
     def rows(self) -> int:

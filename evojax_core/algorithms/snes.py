@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.cmaes import default_pop_size
-from evojax_core.core.algorithm import Algorithm, Context
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, number, positive
-from evojax_core.core.spaces import Space
+from evojax_core.core.space import Space
 from evojax_core.core.tree import Record
 from evojax_core.operators.antithetic import weighted_sum
 from evojax_core.operators.folding import fold, unfold

@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from evojax_core.core.algorithm import Algorithm, Context, members
+from evojax_core.core.algorithm import Algorithm, members
+from evojax_core.core.context import Context
 from evojax_core.core.convergence import Convergence
 from evojax_core.core.domain import Domain
 from evojax_core.core.ranking import Scores
@@ -140,15 +141,16 @@ class _Succession(Algorithm):
         def learn(member: Algorithm, held: tuple[Any, Attempt]) -> tuple[Any, Attempt]:
             (own, attempt), n = held, member.rows
             scores = select(jnp.arange(n) < search.total, results[:n], ctx.unscored(n))
-            if ctx.constrained and not hasattr(own, "population"):
+            if ctx.constrained and member.survivors(own) is None:
                 scores, attempt = self.relaxed(scores, search.total, attempt)
             own = member.update(own, search.x[:n], scores, inner)
-            x, scores, active = members(own, search.x[:n], scores, search.total)
-            top = jnp.max(scores.value, where=active, initial=-jnp.inf)
+            alive = members(member, own, search.x[:n], scores, search.total)
+            values = alive.scores.value
+            top = jnp.max(values, where=alive.active, initial=-jnp.inf)
             return own, attempt.replace(
                 generation=attempt.generation + 1,
-                convergence=attempt.convergence.update(x, scores, active, inner.domain),
-                span=jnp.where(top < jnp.inf, top - jnp.min(scores.value), jnp.inf),
+                convergence=attempt.convergence.update(alive, inner.domain),
+                span=jnp.where(top < jnp.inf, top - jnp.min(values), jnp.inf),
                 # One lucky candidate can hide the steady progress of all the others for long.
                 ceiling=jnp.minimum(top, attempt.ceiling),
                 improved_at=jnp.where(

@@ -34,7 +34,17 @@ def with_history(results: Any) -> xr.Dataset:
 
 
 def ranked(results: xr.Dataset, name: str = "fun") -> xr.DataArray:
-    """A variable. If it is the objective, failed and infeasible runs get the worst value."""
+    """A variable, with NaN for unfinished runs. A failed run has the worst objective value."""
+    values = _with_worst(results, name)
+    return values if (done := is_finished(results)).all() else values.where(done)
+
+
+def is_finished(results: xr.Dataset) -> xr.DataArray:
+    """False for the runs that an interrupted folder lacks."""
+    return results["nfev"] > 0 if "nfev" in results else xr.DataArray(True)
+
+
+def _with_worst(results: xr.Dataset, name: str) -> xr.DataArray:
     if name not in ("fun", "best_f"):
         return results[name]
     usable = (
@@ -42,17 +52,19 @@ def ranked(results: xr.Dataset, name: str = "fun") -> xr.DataArray:
         if name == "fun"
         else results[name].notnull()
     )
-    return results[name].where(
-        usable, -np.inf if settings_of(results)["problem"]["maximize"] else np.inf
-    )
+    worst = -np.inf if settings_of(results)["problem"]["maximize"] else np.inf
+    return results[name].where(usable, worst)
 
 
 def over_runs(values: xr.DataArray, quantile: float = 0.5) -> xr.DataArray:
-    """A quantile over the runs. Unlike NumPy's, it copes with infinite values."""
+    """A quantile over the runs. Unlike NumPy's, it copes with infinite values. NaN is skipped."""
     if "run" not in values.dims:
         return values
+    ordered = values.copy(data=np.sort(values.values, values.get_axis_num("run")))  # NaN last
+    position = quantile * (values.count("run") - 1).clip(0)
     low, high = (
-        values.quantile(quantile, "run", method=m, skipna=False) for m in ("lower", "higher")
+        ordered.isel(run=index.astype(int), drop=True)
+        for index in (position // 1, -(-position // 1))
     )
-    share = quantile * (values.sizes["run"] - 1) % 1
-    return ((1 - share) * low + share * high if share else low).drop_vars("quantile")
+    share = position % 1
+    return xr.where(share > 0, (1 - share) * low + share * high, low).rename(values.name)

@@ -9,10 +9,11 @@ import pandas as pd
 import scipy  # its submodules load on first use
 import xarray as xr
 
-from evojax_core.analysis.datasets import per_run, ranked, settings_of
+from evojax_core.analysis.datasets import is_finished, per_run, ranked, settings_of
 from evojax_core.analysis.diagnosis import DIAGNOSES, diagnose
 from evojax_core.analysis.study import TOLERANCE, characterization
-from evojax_core.core.algorithm import EVALS_PER_DIMENSION, Algorithm
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.transitions import EVALS_PER_DIMENSION
 
 
 def characterize(
@@ -71,7 +72,8 @@ def _trials(results: xr.Dataset) -> pd.DataFrame:
     leading = {
         k: str(v) if isinstance(v, list | dict) else v for k, v in labels.items() if k not in frame
     }
-    return frame.assign(**leading, fun=ranked(results).values.ravel())[[*leading, *frame.columns]]
+    frame = frame.assign(**leading, fun=ranked(results).values.ravel())[[*leading, *frame.columns]]
+    return frame[is_finished(results).values.ravel()]
 
 
 def _gne(x: np.ndarray, problem: dict[str, Any]) -> np.ndarray:

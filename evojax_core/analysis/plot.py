@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from evojax_core.analysis.datasets import grid_dims, over_runs, ranked, settings_of, with_history
 from evojax_core.analysis.tables import cell_text
 from evojax_core.core import checks
+from evojax_core.core.box import Box
 from evojax_core.core.problem import Problem
-from evojax_core.core.spaces import Box
 
 MAX_PANELS, MAX_CURVES = 16, 20
 

@@ -4,10 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import jax
 
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
@@ -15,10 +12,8 @@ from evojax_core.core.problem import Problem
 from evojax_core.core.settings import describe
 from evojax_core.running.history import History
 from evojax_core.running.request import Request
-from evojax_core.storage.datasets import save_results
-from evojax_core.storage.manifest import claim
 from evojax_core.sweeps.experiment import Experiment
-from evojax_core.sweeps.scheduling import complete
+from evojax_core.sweeps.sweep import perform
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -59,30 +54,11 @@ def study(
         request = Request.of(problem, rules, None, dtype, history)
         for i, (label, algorithm) in enumerate(algorithms.items()):
             algorithm = request.chosen(algorithm).replace(**settings)
-            experiments.append(Experiment(request, algorithm, grid, runs, seed + i))
-            labels.append(
-                {
-                    "algorithm": label,
-                    "problem": problem.name,
-                    "dim": problem.dim,
-                    **describe(settings),
-                }
-            )
-
-    folders = None
-    if out is not None:
-        claim(Path(out), {"sweeps": {str(i): label for i, label in enumerate(labels)}})
-        folders = [Path(out, "sweeps", str(i)) for i in range(len(experiments))]
-    complete(experiments, folders, progress)
-    datasets = [
-        experiment.dataset().assign_attrs(
-            study=json.dumps({"labels": label, "tolerance": tolerance, **(extra or {})})
-        )
-        for experiment, label in zip(experiments, labels)
-    ]
-    if out is not None and jax.process_index() == 0:
-        save_results(Path(out), datasets)
-    return datasets
+            names = {"algorithm": label, "problem": problem.name, "dim": problem.dim}
+            labels.append(names | describe(settings))
+            about = json.dumps({"labels": labels[-1], "tolerance": tolerance, **(extra or {})})
+            experiments.append(Experiment(request, algorithm, grid, runs, seed + i, study=about))
+    return perform(experiments, out, progress, labels)
 
 
 def as_cases(problems: Any) -> list[tuple[Problem, dict[str, Any]]]:

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from tabulate import tabulate
 
-from evojax_core.analysis.datasets import over_runs, per_run, ranked, settings_of
+from evojax_core.analysis.datasets import is_finished, over_runs, per_run, ranked, settings_of
 from evojax_core.core import checks
 from evojax_core.storage.files import atomically
 
@@ -22,10 +22,9 @@ def summary(results: xr.Dataset) -> pd.DataFrame:
     best = int(settings_of(results)["problem"]["maximize"])
     quantiles = {"median": 0.5, "q1": 0.25, "q3": 0.75, "best": best, "worst": 1 - best}
     columns = {name: over_runs(ranked(results), quantile) for name, quantile in quantiles.items()}
-    columns |= {name: results[name].mean("run") for name in ("success", "nfev")}
-    return table.assign(
-        runs=results.sizes["run"], **{k: v.values.ravel() for k, v in columns.items()}
-    )
+    columns |= {name: ranked(results, name).mean("run") for name in ("success", "nfev")}
+    columns = {"runs": is_finished(results).sum("run")} | columns
+    return table.assign(**{name: column.values.ravel() for name, column in columns.items()})
 
 
 def cell_text(value: Any) -> str:

@@ -11,9 +11,10 @@ from typing import Annotated, Any
 import jax
 import typer
 
+from evojax_core.command.cache import cached_compilations
 from evojax_core.command.config import Config, read_config
 from evojax_core.command.loading import referenced
-from evojax_core.storage.datasets import load_results
+from evojax_core.sweeps.stored import load_results
 from evojax_core.sweeps.sweep import sweep
 
 app = typer.Typer(
@@ -40,14 +41,6 @@ def _plain_errors() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
-def _cache_compilations() -> None:
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        jax.config.update("jax_compilation_cache_dir", str(Path(home, "evojax-core")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
-
-
 @app.callback()
 def _quick_exit() -> None:
     atexit.register(gc.freeze)  # Python would sweep a million objects on its way out
@@ -64,10 +57,9 @@ def run(
     process_id: Annotated[int | None, typer.Option(help="This one's number, from 0.")] = None,
 ) -> None:
     """Run the experiment in a config. Tasks that Slurm's srun starts share the work."""
-    with _plain_errors():
+    with _plain_errors(), cached_compilations():
         if coordinator or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
             jax.distributed.initialize(coordinator, processes, process_id)
-        _cache_compilations()
         plan = read_config(config)
         results = _perform(plan, out)
         if jax.process_index() == 0:
@@ -95,8 +87,7 @@ def report(folder: Folder) -> None:
     """Redraw the tables and plots from saved results."""
     from evojax_core.command.report import write_report
 
-    with _plain_errors():
-        _cache_compilations()
+    with _plain_errors(), cached_compilations():
         write_report(load_results(folder), folder if folder.is_dir() else folder.parent)
 
 
@@ -111,8 +102,7 @@ def verify(
     """Repeat some saved runs and compare their bits. This runs the code that the results name."""
     from evojax_core.command.verify import changed_environment, rerun_sample
 
-    with _plain_errors():
-        _cache_compilations()
+    with _plain_errors(), cached_compilations():
         results = load_results(folder)
         sweeps = results if isinstance(results, list) else [results]
         matches = []

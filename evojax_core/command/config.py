@@ -12,9 +12,9 @@ from evojax_core.command import loading
 from evojax_core.command.loading import ConfigError, listed, table, within
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.box import Box
 from evojax_core.core.problem import Problem
 from evojax_core.core.settings import fields
-from evojax_core.core.spaces import Box
 from evojax_core.running.history import as_history
 from evojax_core.running.stopping import Budget
 from evojax_core.sweeps.design import as_design, random_design, sobol_design

@@ -7,9 +7,9 @@ from typing import Any
 from tabulate import tabulate
 
 from evojax_core import problems
-from evojax_core.core.algorithm import ALGORITHMS
+from evojax_core.algorithms.registry import ALGORITHMS
+from evojax_core.core.box import Box
 from evojax_core.core.settings import Settings, fields
-from evojax_core.core.spaces import Box
 from evojax_core.problems.registry import ENTRIES
 
 _EXAMPLE_DIM = 10

@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from evojax_core import problems
+from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.core import checks
-from evojax_core.core.algorithm import ALGORITHMS, Algorithm
-from evojax_core.core.problem import Problem, equality, host
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.box import Box
+from evojax_core.core.constraints import equality
+from evojax_core.core.problem import Problem, host
 from evojax_core.core.settings import build
-from evojax_core.core.spaces import Bits, Box, Permutation, Space, as_space
+from evojax_core.core.space import Space
+from evojax_core.core.spaces import Bits, Permutation, as_space
 
 _BUILT_IN = ("name", "dim", "shifted", "rotated", "seed", "lower", "upper")
 _BOX = ("lower", "upper", "dim", "log", "integer")

@@ -1,5 +1,6 @@
 """The tables and plots of an output folder."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -15,8 +16,9 @@ from evojax_core.analysis import measures, tables
 from evojax_core.analysis.comparison import Comparison
 from evojax_core.analysis.datasets import grid_dims, settings_of
 from evojax_core.command.loading import problem_from
+from evojax_core.command.outputs import Outputs
 from evojax_core.core.problem import Problem
-from evojax_core.storage.files import atomically
+from evojax_core.storage.datasets import count_runs
 
 Plots = Iterator[tuple[Any, ...]]  # a file's name, a function of `plot` by name, and its arguments
 _PRINTED_ROWS = 100
@@ -27,25 +29,30 @@ _UNPRINTED = {"summary": _DETAILS, "best": _DETAILS, "tests": ["class", "p"]}
 
 def write_report(results: Any, folder: Path, problem: Problem | None = None) -> None:
     """Write the tables and plots of a sweep or a study, and print the main tables."""
+    sweeps, outputs = results if isinstance(results, list) else [results], Outputs(folder)
+    finished, planned = count_runs(results), sum(sweep["fun"].size for sweep in sweeps)
+    if not finished:
+        raise ValueError(f"{folder} has no finished run yet. Run it again to go on.")
+    if finished < planned:
+        print(f"Only {finished:,} of {planned:,} runs are finished. The report is of those.")
     if isinstance(results, xr.Dataset):
         made = {"summary": tables.summary(results)}
         plots = _sweep_plots(results, problem or _built_in(results))
     else:
         made, plots = _study_tables(results), _study_plots(results)
-        tables.write_table(measures.trials(results), folder / "runs.csv")
+        outputs.write("runs.csv", tables.FORMATS[".csv"](measures.trials(results)).encode())
     for name, table in made.items():
         for ending in tables.FORMATS if len(table) <= 10_000 else [".csv"]:
-            tables.write_table(table, folder / f"{name}{ending}")
+            outputs.write(f"{name}{ending}", tables.FORMATS[ending](table).encode())
         _print_table(name, table)
     for name, *drawing in plots:
-        _save_plot(folder / f"{name}.png", *drawing)
-    sweeps = results if isinstance(results, list) else [results]
+        _save_plot(outputs, f"{name}.png", *drawing)
     for note in {sweep.attrs["notes"] for sweep in sweeps} - {""}:
         print(note)
     print(f"\nResults, tables and plots are in {folder}")
 
 
-def _save_plot(path: Path, function: str, *arguments: Any) -> None:
+def _save_plot(outputs: Outputs, name: str, function: str, *arguments: Any) -> None:
     import matplotlib.pyplot as plt  # only now, since it takes longer than many a sweep
 
     from evojax_core.analysis import plot
@@ -54,10 +61,10 @@ def _save_plot(path: Path, function: str, *arguments: Any) -> None:
     try:
         figure = getattr(plot, function)(*arguments)
     except plot.TooManyCells:
-        print(f"No {path.name}: there are too many cells to draw.")
+        print(f"No {name}: there are too many cells to draw.")
         return
-    with atomically(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=130)
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
+    outputs.write(name, picture.getvalue())
     plt.close(figure)
 
 
@@ -96,14 +103,19 @@ def _curve_plots(results: Any, suffix: str, x: str = "generation") -> Plots:
 
 def _study_tables(sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
     about = json.loads(sweeps[0].attrs["study"])
-    if len({json.loads(sweep.attrs["study"])["labels"]["algorithm"] for sweep in sweeps}) > 1:
+    runs = measures.trials(sweeps)
+    # A test needs both sides whole, or it would favour the runs that end soonest.
+    is_whole = len(runs) == sum(sweep["fun"].size for sweep in sweeps)
+    if not is_whole:
+        return {"summary": measures.summarize(runs)}
+    if runs["algorithm"].nunique() > 1:
         comparison = Comparison.of(sweeps, about.get("alpha", 0.05))
         return {
             "summary": comparison.table,
             "tests": comparison.tests,
             "classes": comparison.classes,
         }
-    table = measures.summarize(measures.trials(sweeps))
+    table = measures.summarize(runs)
     cells = len(table) // len(sweeps)
     published = pd.DataFrame(about.get("published", []))
     for name in map(str, published):
@@ -117,12 +129,21 @@ def _study_plots(sweeps: list[xr.Dataset]) -> Plots:
     if runs["solved"].any():
         yield "ecdf", "ecdf", runs
     by_problem: dict[str, dict[str, xr.Dataset]] = {}
-    for sweep in sweeps:
+    for sweep in filter(count_runs, sweeps):
         labels = json.loads(sweep.attrs["study"])["labels"]
         algorithm = labels.pop("algorithm")
-        name = re.sub(r"\W+", "_", "_".join(map(str, labels.values())))[:80]
-        by_problem.setdefault(name, {})[algorithm] = sweep
+        by_problem.setdefault("\n".join(map(str, labels.values())), {})[algorithm] = sweep
     if len(by_problem) <= _PLOTTED_PROBLEMS and "best_f" in sweeps[0]:
-        for name, own in by_problem.items():
+        for name, own in zip(_file_names(list(by_problem)), by_problem.values()):
             results = own if len(own) > 1 else next(iter(own.values()))
             yield from _curve_plots(results, f"_{name}" * (len(by_problem) > 1), "evals")
+
+
+def _file_names(titles: list[str]) -> list[str]:
+    """Names that differ on any file system, even for the titles "C+" and "c-"."""
+    names = [re.sub(r"\W+", "_", title)[:60] for title in titles]
+    folded = [name.casefold() for name in names]
+    return [
+        f"{name}-{folded[: i + 1].count(folded[i])}" if folded.count(folded[i]) > 1 else name
+        for i, name in enumerate(names)
+    ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from evojax_core.analysis.datasets import settings_of
+from evojax_core.analysis.datasets import is_finished, settings_of
 from evojax_core.command import loading
 from evojax_core.core.problem import Problem
 from evojax_core.running.minimize import minimize
@@ -19,12 +19,12 @@ def rerun_sample(
     sweeps: list[xr.Dataset], sample: int, problem: Problem | None
 ) -> Iterator[tuple[str, list[str]]]:
     """For each of `sample` random runs: which it is, and how a rerun differs from it."""
-    ends = np.cumsum([sweep["fun"].size for sweep in sweeps])
+    finished = [np.argwhere(is_finished(sweep).values) for sweep in sweeps]
+    ends = np.cumsum(list(map(len, finished)))
     for pick in np.sort(np.random.default_rng(0).choice(ends[-1], min(sample, ends[-1]), False)):
         which = int(np.searchsorted(ends, pick, side="right"))
-        fun = sweeps[which]["fun"]
-        index = np.unravel_index(pick - ends[which] + fun.size, fun.shape)
-        yield _rerun(sweeps[which], dict(zip(map(str, fun.dims), map(int, index))), problem)
+        dims, index = sweeps[which]["fun"].dims, finished[which][pick - ends[which]]
+        yield _rerun(sweeps[which], dict(zip(map(str, dims), map(int, index))), problem)
 
 
 def _rerun(

@@ -1,6 +1,7 @@
 """Checks on what users give, with messages that name the cause."""
 
 import difflib
+import inspect
 import math
 import numbers
 from collections.abc import Iterable
@@ -61,6 +62,19 @@ def integer(name: str, value: Any, low: int = 0, high: float = math.inf) -> int:
     if whole > high:
         raise ValueError(f"{name} must be at most {high:,}, got {value!r}.")
     return whole
+
+
+def signature_mismatch(fn: Any, arguments: int) -> str | None:
+    """Why `fn` cannot take so many positional arguments, or None if it can or does not tell."""
+    try:
+        signature = inspect.signature(fn, follow_wrapped=not inspect.isfunction(fn))
+    except (TypeError, ValueError):
+        return None
+    try:
+        signature.bind(*range(arguments))
+    except TypeError as error:
+        return f"it takes ({', '.join(signature.parameters)}): {error}"
+    return None
 
 
 def boolean(name: str, value: Any) -> bool:

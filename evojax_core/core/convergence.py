@@ -1,18 +1,45 @@
 """When a search has nothing more to give. No test depends on the objective's offset or scale."""
 
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core.algorithm import Survivors
 from evojax_core.core.domain import Domain
-from evojax_core.core.ranking import Scores
+from evojax_core.core.state import State
 from evojax_core.core.tree import Record
 
-# Generations of tied fitness to allow: few once the members are close, many on a plateau.
-_PATIENCE_CLOSE, _PATIENCE_APART = 5, 100
-_CLOSE = 1e-4  # of each coordinate's width
+_CLOSE = 1e-4  # of each coordinate's scale
+# A box that is this many times wider than the members' distance from zero stands for no bounds,
+# and its width says nothing about how finely they should agree.
+_BOUNDLESS = 1e4
+# Generations to wait: few once the members are close together, and many on a plateau.
+_PATIENCE_OF_RESTARTS, _PATIENCE_CLOSE, _PATIENCE_APART = 5, 20, 100
+
+
+class _Agreement(NamedTuple):
+    met: Array  # whether the members are the same point, to rounding
+    close: Array
+    tied: Array  # whether their scores are the same, to rounding
+
+
+def _agreement(members: Survivors, domain: Domain) -> _Agreement:
+    x, scores, active = members.x, members.scores, members.active
+    eps = float(jnp.finfo(x.dtype).eps)
+    gap = jnp.max(jnp.where(active[:, None], abs(x - x[0]), 0), axis=0)
+    scale = jnp.minimum(domain.width, _BOUNDLESS * jnp.maximum(abs(x[0]), 1))
+    tied = jnp.isfinite(scores.value[0])
+    for key in (scores.value, scores.violation):
+        if key is not None:
+            tied &= jnp.all(~active | (abs(key - key[0]) <= 4 * eps * abs(key[0])))
+    met = jnp.all(gap <= eps**0.85 * abs(x[0]) + eps**1.25 * scale)
+    return _Agreement(met, jnp.all(gap <= _CLOSE * scale), tied)
 
 
 class Convergence(Record):
+    """The quick test by which a restart scheme ends one attempt and begins the next."""
+
     tied_for: Array
     converged: Array
 
@@ -20,19 +47,27 @@ class Convergence(Record):
     def fresh() -> "Convergence":
         return Convergence(jnp.zeros((), jnp.int32), jnp.zeros((), bool))
 
-    def update(self, x: Array, scores: Scores, active: Array, domain: Domain) -> "Convergence":
-        """Judge one generation's members: have they met, or has their fitness stayed tied?"""
-        eps = float(jnp.finfo(x.dtype).eps)
-        gap = jnp.max(jnp.where(active[:, None], abs(x - x[0]), 0), axis=0)
-        met = jnp.all(gap <= eps**0.85 * abs(x[0]) + eps**1.25 * domain.width)
-
-        tied = jnp.asarray(True)
-        for key in (scores.value, scores.violation):
-            if key is not None:
-                tied &= jnp.all(~active | (abs(key - key[0]) <= 4 * eps * abs(key[0])))
-        tied &= jnp.isfinite(scores.value[0])
+    def update(self, members: Survivors, domain: Domain) -> "Convergence":
+        """Judge one generation's members: have they met, or have their scores stayed tied?"""
+        met, close, tied = _agreement(members, domain)
         tied_for = jnp.where(tied, self.tied_for + 1, 0)
-        close = jnp.all(gap <= _CLOSE * domain.width)
-        flat = tied_for >= jnp.where(close, _PATIENCE_CLOSE, _PATIENCE_APART)
+        flat = tied_for >= jnp.where(close, _PATIENCE_OF_RESTARTS, _PATIENCE_APART)
         # A lone member says nothing about spread.
-        return Convergence(tied_for, (met | flat) & (jnp.sum(active) > 1))
+        return Convergence(tied_for, (met | flat) & (members.count > 1))
+
+
+def standstill(
+    generations: Array, members: Survivors, state: State, escapes_collapse: bool
+) -> tuple[Array, Any]:
+    """The careful test that ends a whole run: the new count of still generations, and the verdict.
+
+    A generation is still if its members agree and it did not improve on a finite best value.
+    """
+    met, close, tied = _agreement(members, state.domain)
+    still = (met | tied) & (members.count > 1) & jnp.isfinite(state.best_f)
+    still &= state.improved_at < state.nit
+    if escapes_collapse:  # copies of one point show only that no mutation happened
+        generations = jnp.where(still, generations + ~met, 0)
+        return generations, generations >= _PATIENCE_APART
+    generations = jnp.where(still, generations + 1, 0)
+    return generations, generations >= jnp.where(met | close, _PATIENCE_CLOSE, _PATIENCE_APART)

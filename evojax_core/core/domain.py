@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.core.random import Rng
-from evojax_core.core.spaces import Space
+from evojax_core.core.space import Space
 from evojax_core.core.tree import Record
 from evojax_core.core.unbounded import Unbounded
 
@@ -69,6 +69,10 @@ class Domain(Record):
         if not self.bounded:
             return self.centre + rng.normal((n, self.dim))
         return self.clip(rng.uniform((n, self.dim), self.lower, self.upper))
+
+    def test_points(self, n: int) -> Array:
+        """`n` scattered rows that are the same in every run, at which to look at a function."""
+        return self.sample(n, Rng(jnp.array([1, 2], jnp.uint32), self.dtype))
 
     def inner_point(self, rng: Rng) -> Array:
         """One random row, away from the walls where half of all steps would leave the box."""

@@ -68,7 +68,7 @@ def _turned_sine(x: Array, quarter_turns: int) -> Array:
     turns = lax.round(x * (2 / math.pi), lax.RoundingMethod.TO_NEAREST_EVEN)
     # Cody and Waite's reduction: pi / 2 in pieces so short that the first products are exact.
     r, rest, digits = x, _HALF_PI, jnp.finfo(x.dtype).nmant
-    for piece in (1, 2):
+    for piece in (1, 2) if x.dtype == jnp.float64 else (1, 2, 3):
         unit = Fraction(1, 2 ** (piece * (digits - _TURN_BITS)))
         r, rest = r - turns * float(rest - rest % unit), rest % unit
     r -= turns * float(rest)

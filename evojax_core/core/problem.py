@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from evojax_core.core import checks
+from evojax_core.core.constraints import Constraint, as_constraint
 from evojax_core.core.settings import Settings, flag
 from evojax_core.core.spaces import as_space
 from evojax_core.core.tree import static
@@ -40,32 +41,19 @@ def host(
     return Host(fn, executor, checks.boolean("vectorized", vectorized))
 
 
-@dataclasses.dataclass(frozen=True)
-class Equality:
-    """A constraint that holds where `|fn(x)| <= tolerance`. See `equality`."""
-
-    fn: Callable[..., Any]
-    tolerance: float
-
-    def __call__(self, x: Any) -> Any:
-        values = self.fn(x)
-        if isinstance(values, list | tuple):
-            return [abs(value) - self.tolerance for value in values]
-        return abs(values) - self.tolerance
-
-
-def equality(fn: Callable[..., Any], tolerance: float = 1e-4) -> Equality:
-    """The constraint that every value of `fn(x)` is zero, to within `tolerance`."""
-    return Equality(fn, checks.real("tolerance", tolerance, 0, open_low=True))
+def unmarked(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """The user's own function, whether or not `host` has marked it."""
+    return fn.fn if isinstance(fn, Host) else fn
 
 
 class Problem(Settings):
     """Minimise (or maximise) the scalar `fn(x, *args)` over `space`.
 
     `constraints` is a function of `x`, or a list of them. Each returns values that are feasible
-    at <= 0, or booleans that are feasible when true. `optimum` is the best value and `solutions`
-    the points that reach it, if known. A `noisy` objective is called as `fn(x, key, *args)`,
-    unless it is a `host` function, which brings its own noise.
+    at <= 0, or booleans that are feasible when true, and gets `args` if it needs more than `x`.
+    scipy's constraints work too. `optimum` is the best value and `solutions` the points that reach
+    it, if known. A `noisy` objective is called as `fn(x, key, *args)`, unless it is a `host`
+    function, which brings its own noise.
     """
 
     fn: Callable[..., Any] = static()
@@ -84,21 +72,19 @@ class Problem(Settings):
         if not callable(self.fn):
             raise TypeError(f"The objective must be a function, got {self.fn!r}.")
         given = () if self.constraints is None else self.constraints
-        constraints = tuple(given) if isinstance(given, list | tuple) else (given,)
-        for constraint in constraints:
-            if not callable(constraint):
-                raise TypeError(f"A constraint must be a function of x, got {constraint!r}.")
-            if isinstance(constraint, Host) and (constraint.vectorized or constraint.executor):
+        listed = given if isinstance(given, list | tuple) else (given,)
+        constraints = tuple(map(as_constraint, listed))
+        for fn in map(_function_of, constraints):
+            if isinstance(fn, Host) and (fn.vectorized or fn.executor):
                 raise ValueError(
                     "Constraints are called one by one, where the objective is called."
                 )
-        named = self.fn.fn if isinstance(self.fn, Host) else self.fn
         self._set(
             space=as_space(self.space),
             args=self.args if isinstance(self.args, tuple) else (self.args,),
             constraints=constraints,
             optimum=None if self.optimum is None else checks.real("optimum", self.optimum),
-            name=self.name or getattr(named, "__name__", "objective").strip("<>"),
+            name=self.name or getattr(unmarked(self.fn), "__name__", "objective").strip("<>"),
             tags=tuple(self.tags),
         )
 
@@ -112,19 +98,35 @@ class Problem(Settings):
 
     @property
     def on_host(self) -> bool:
-        functions = [self.fn, *(c.fn if isinstance(c, Equality) else c for c in self.constraints)]
-        return any(isinstance(function, Host) for function in functions)
+        return any(isinstance(fn, Host) for fn in (self.fn, *map(_function_of, self.constraints)))
+
+    def check_signature(self) -> None:
+        """Raise if the objective cannot be called as the drivers will call it."""
+        leading = ["x", "key"] if self.noisy and not self.on_host else ["x"]
+        given = [*leading, *(f"args[{i}]" for i in range(len(self.args)))]
+        if mismatch := checks.signature_mismatch(unmarked(self.fn), len(given)):
+            raise TypeError(
+                f"The objective is called as {self.name}({', '.join(given)}), but {mismatch}. It "
+                "gets the whole candidate as x, a key only if it is traced and noisy=True, and "
+                "then each item of the tuple args."
+            )
+
+    def bound_constraints(self) -> list[Constraint]:
+        """Each constraint with its bounds, and with the problem's `args` if it needs them."""
+        bound = []
+        for given in self.constraints:
+            constraint = given if isinstance(given, Constraint) else Constraint(given)
+            fn, args = unmarked(constraint.fn), constraint.args
+            if mismatch := checks.signature_mismatch(fn, 1 + len(args or ())):
+                if checks.signature_mismatch(fn, 1 + len(self.args)):
+                    raise TypeError(
+                        f"A constraint is called with x alone, or with x and the {len(self.args)} "
+                        f"items of args, but {mismatch}."
+                    )
+                args = None
+            bound.append(dataclasses.replace(constraint, fn=fn, args=args))
+        return bound
 
 
-def violation(constraints: tuple[Callable[..., Any], ...], x: Any, xp: Any) -> Any:
-    """The total violation at `x`, computed with `xp`: NumPy or `jax.numpy`."""
-
-    def excess(values: Any) -> Any:
-        if isinstance(values, list | tuple):
-            return sum(map(excess, values))
-        if values is None:
-            raise TypeError("A constraint returned None, not numbers or booleans.")
-        values = xp.asarray(values)
-        return xp.sum(~values if values.dtype == bool else xp.maximum(values, 0))
-
-    return excess([constraint(x) for constraint in constraints])
+def _function_of(constraint: Any) -> Callable[..., Any]:
+    return constraint.fn if isinstance(constraint, Constraint) else constraint

@@ -17,6 +17,8 @@ from evojax_core.core.tree import materialize
 
 Shape = int | tuple[int, ...]
 MAX_SEED = 2**32 - 1
+# Folders record this. It rises when a seed's draws change, which tests/test_golden.py notices.
+DRAWS_VERSION = 1
 
 _u32 = np.uint32
 # Odd constants (the fractions of the golden ratio and of sqrt 3) that set draws far apart.

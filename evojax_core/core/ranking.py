@@ -7,25 +7,32 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from evojax_core.core.tree import Record, materialize, take, when
+from evojax_core.core.evaluation import Evaluation
+from evojax_core.core.tree import materialize, take, when
 
 # Up to this many members, comparing all pairs beats XLA's sort.
 _ALL_PAIRS_LIMIT = 192
 
 
-class Scores(Record):
-    """Objective values to minimise, with total constraint violations. Never NaN."""
-
-    value: Array
-    violation: Array | None = None
+class Scores(Evaluation):
+    """Evaluations that can be ranked: their values are to be minimised, and are never NaN."""
 
     @staticmethod
     def of(value: Array, violation: Array | None = None, active: Any = True) -> "Scores":
+        return Scores.from_evaluation(Evaluation(value, violation), active)
+
+    @staticmethod
+    def from_evaluation(evaluation: Evaluation, active: Any = True) -> "Scores":
         """Scores in which padding, and every value that is not finite, is the worst possible."""
+        value, violation = evaluation.value, evaluation.violation
         usable = jnp.isfinite(value) & active
         if violation is not None:
             violation = jnp.where(usable & ~jnp.isnan(violation), violation.clip(0), jnp.inf)
-        return Scores(jnp.where(usable, value, jnp.inf), violation)
+        ranked: dict[str, Any] = {
+            "value": jnp.where(usable, value, jnp.inf),
+            "violation": violation,
+        }
+        return Scores(**vars(evaluation) | ranked)
 
     @staticmethod
     def worst(shape: Any, dtype: Any, constrained: bool) -> "Scores":
@@ -36,7 +43,7 @@ class Scores(Record):
         return len(self.value)
 
     def __getitem__(self, index: Any) -> "Scores":
-        return Scores(self.value[index], None if self.violation is None else self.violation[index])
+        return jax.tree.map(lambda field: field[index], self)
 
     @property
     def feasible(self) -> Array:

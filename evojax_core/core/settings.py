@@ -1,6 +1,7 @@
 """Immutable settings that check themselves: the base of algorithms, operators and spaces."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from evojax_core.core import checks
 from evojax_core.core.tree import static
 
 S = TypeVar("S", bound="Settings")
+_TRUSTED = ("evojax_core", "optax")  # their module-level code reads nothing that changes
 
 
 @dataclass_transform(frozen_default=True)
@@ -174,8 +176,25 @@ def build(what: str, value: Any, kinds: Mapping[str, Any]) -> Any:
     return value if isinstance(value, Settings) else Function(value)
 
 
+def has_users_code(value: Any) -> bool:
+    """Whether settings hold a function or a class from elsewhere, whose globals may change."""
+    if value is None or isinstance(value, str | int | float | np.ndarray | np.generic | jax.Array):
+        return False
+    if type(value) is tuple:
+        return any(map(has_users_code, value))
+    named = value if inspect.isfunction(value) else type(value)
+    if named.__module__.split(".")[0] not in _TRUSTED or "<locals>" in named.__qualname__:
+        return True
+    parts = vars(value).values() if isinstance(value, Settings) else ()
+    return any(map(has_users_code, parts))
+
+
 def describe(value: Any, kinds: Mapping[str, Any] | None = None) -> Any:
-    """Settings as plain data, in the form that `build` and TOML configs accept."""
+    """Settings as plain data, in the form that `build` and TOML configs accept.
+
+    This is for people and for configs. It names functions, and so cannot tell whether two are the
+    same: `tracing.identity` does that.
+    """
     names = {kind: name for name, kind in (kinds or {}).items()}
     if isinstance(value, Function):
         return names.get(value.fn) or describe(value.fn)

@@ -81,7 +81,8 @@ def outline(state: State) -> State:
 
 def make(move: Move, algorithm: Any, state: State, *inputs: Any) -> tuple[Any, State]:
     """`move(algorithm, state, *inputs)`."""
-    old = _packed(algorithm, state) if all(map(is_on_one_device, inputs)) else None
+    is_plain = all(map(is_on_one_device, jax.tree.leaves(inputs)))
+    old = _packed(algorithm, state) if is_plain else None
     if old is None:
         return move(algorithm, state, *inputs)
     function, layout = old.layout.moves.get(move) or old.layout.learn(move, old.numbers, inputs)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.core.spaces import Space, as_rows
+from evojax_core.core.space import Space, as_rows
 
 
 class Unbounded(Space):
@@ -64,6 +64,9 @@ class Unbounded(Space):
 
     def limits(self) -> tuple[float, float]:
         return -math.inf, math.inf
+
+    def ranges(self) -> list[tuple[float, float]]:
+        return [self.limits()] * (len(self.searched) + len(self.carried))
 
     def origin(self, dtype: Any) -> Array:
         """`params` as a flat row."""

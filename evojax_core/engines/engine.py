@@ -3,12 +3,12 @@
 import dataclasses
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from evojax_core.running.stopping import Stop
+from evojax_core.core.stop import Stop
 
 Report = dict[str, np.ndarray]  # by variable, with a row for each run
 _SLICE_SECONDS = 0.25
@@ -33,7 +33,7 @@ class Tile:
 
     numbers: np.ndarray  # (runs, leaves): each run's algorithm
     keys: np.ndarray  # (runs, 2): seed and run, the words of `run_key`
-    carry: Any = None  # their states as a list of arrays; None before they begin
+    carry: Any = None  # their states, in the engine's own form; None before they begin
     generation: int = 0
 
     def __len__(self) -> int:
@@ -42,12 +42,15 @@ class Tile:
 
 @dataclasses.dataclass
 class Pace:
-    """How many generations, summed over runs, take about one slice."""
+    """How many generations, summed over runs, take about one slice.
+
+    It is learned anew in each call, since the same program can be slow on other data.
+    """
 
     generations: float = 1
 
     def learn(self, generations: int, seconds: float) -> None:
-        fitting = generations * min(_SLICE_SECONDS / max(seconds, 1e-9), 32)
+        fitting = generations * min(_SLICE_SECONDS / max(seconds, 1e-9), 1024)
         # A short slice is mostly overhead, and says nothing against a faster pace.
         slow = seconds > 2 * _SLICE_SECONDS
         self.generations = fitting if slow else max(fitting, self.generations)
@@ -65,19 +68,31 @@ class Engine:
         """Compile, if that is still to do."""
 
     def advance(self, tile: Tile, until: int, device: Any, halt: Halt) -> Report:
-        """Move the tile's runs on to generation `until`, or to their stop."""
+        """Move the tile's runs on to generation `until`, or to their stop.
+
+        After a halt or an exception the tile still holds the seed's runs, and can go on.
+        """
         raise NotImplementedError
 
-    def checkpoint(self, tile: Tile) -> list[np.ndarray]:
-        """A copy of the tile's carry, which can stand in for it in another process."""
+    def conclude(self, tile: Tile, device: Any) -> Report | None:
+        """The best so far of runs that will not go on, or None if there is none to be had."""
         raise NotImplementedError
 
-    def can_resume(self, tile: Tile) -> bool:
-        """Whether a checkpoint has the layout that this engine carries."""
+    def checkpoint(self, tile: Tile) -> dict[str, np.ndarray] | None:
+        """The tile's carry as plain arrays, or None if it has none."""
         raise NotImplementedError
 
-    def slices(self, tile: Tile, device: Any, halt: Halt, stride: int = 0) -> Iterator[Report]:
-        """Advance until every run has stopped, reporting after each slice or `stride`."""
+    def restored(self, arrays: dict[str, np.ndarray], runs: int) -> Any:
+        """The carry in a checkpoint, or None if it has another layout than this engine's."""
+        raise NotImplementedError
+
+    def drive(
+        self, tile: Tile, device: Any, halt: Halt, watch: Callable[[Report], None], stride: int = 0
+    ) -> None:
+        """Advance until every run has stopped, calling `watch` after each slice or `stride`.
+
+        This is no generator, as one would swallow an objective's `StopIteration`.
+        """
         self.prepare(device)
         running = np.ones(len(tile), bool)
         while running.any():
@@ -90,6 +105,17 @@ class Engine:
             done = int((report["nit"][running] + 1 - before).clip(0).sum())
             self.pace.learn(done, time.perf_counter() - began)
             running = report["stop"] == Stop.running
-            yield report
+            watch(report)
             if halt.requested():
                 return
+
+
+def numbered(arrays: list[Any]) -> dict[str, np.ndarray]:
+    return {f"carry_{i}": np.array(array) for i, array in enumerate(arrays)}
+
+
+def unnumbered(arrays: dict[str, Any], shapes: list[Any], rows: tuple[int, ...] = ()) -> Any:
+    """The list that `numbered` was given, if it has these shapes after `rows`, or else None."""
+    found = [arrays[f"carry_{i}"] for i in range(sum(name.startswith("carry") for name in arrays))]
+    fits = [(a.shape, a.dtype) for a in found] == [(rows + s.shape, s.dtype) for s in shapes]
+    return found if fits else None

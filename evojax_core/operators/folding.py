@@ -10,12 +10,19 @@ from jax import Array
 from evojax_core.core.domain import Domain
 
 _MARGIN = 0.05  # of the width: how far the parabolas reach to either side of a bound
+_WIDEST = 1e15  # times the size of the smaller bound
+
+
+def _margin(domain: Domain) -> Array:
+    # A parabola as long as a box of 1e30 could not tell 3 from 3.01 beside a bound at 0.
+    nearest = jnp.maximum(jnp.minimum(abs(domain.lower), abs(domain.upper)), 1)
+    return _MARGIN * jnp.minimum(domain.width, _WIDEST * nearest)
 
 
 def fold(y: Array, domain: Domain) -> Array:
     if not domain.bounded:
         return y
-    margin = _MARGIN * jnp.where(domain.width > 0, domain.width, 1)
+    margin = jnp.where(domain.width > 0, _margin(domain), _MARGIN)
     low, high = domain.lower - margin, domain.upper + margin
     period = 2 * (high - low)
     y -= period * jnp.round((y - (low + high) / 2) / period)
@@ -31,7 +38,7 @@ def unfold(x: Array, domain: Domain) -> Array:
     """The point nearest the box that folds to `x`."""
     if not domain.bounded:
         return x
-    margin = _MARGIN * domain.width
+    margin = _margin(domain)
     above, below = x - domain.lower, domain.upper - x
     y = jnp.where(above < margin, domain.lower - margin + 2 * jnp.sqrt(margin * above), x)
     return jnp.where(below < margin, domain.upper + margin - 2 * jnp.sqrt(margin * below), y)

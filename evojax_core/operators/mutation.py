@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.core.algorithm import Context
+from evojax_core.core.context import Context
 from evojax_core.core.settings import Settings, number, positive
 from evojax_core.operators.crossover import two_positions
 

@@ -10,8 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core.box import Box
 from evojax_core.core.problem import Problem
-from evojax_core.core.spaces import Box
 from evojax_core.problems.registry import ENTRIES, Entry
 
 Model = Callable[[Array], tuple[Any, list[Any]]]

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from evojax_core.core.box import Box
 from evojax_core.core.problem import Problem
-from evojax_core.core.spaces import Box
 
 F = TypeVar("F", bound=Callable[..., Any])
 

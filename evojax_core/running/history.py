@@ -1,5 +1,6 @@
 """What a run records on its way, thinned so that long runs stay small."""
 
+from operator import length_hint
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,12 +8,15 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core import checks
-from evojax_core.core.algorithm import members
+from evojax_core.core.algorithm import Survivors
 from evojax_core.core.settings import Settings, count
 from evojax_core.core.state import State
 from evojax_core.core.tree import Record, static
+from evojax_core.running.stopping import Budget
 
+Schedule = tuple[np.ndarray, np.ndarray]
 CURVES = ("best_f", "mean_f", "std_f", "spread")
+MAX_ENTRIES = 10**7  # generations in one run's history
 _ROOM = 128  # logs grow in steps of this, so that most budgets share a program
 
 
@@ -21,6 +25,8 @@ def _generations(name: str, value: Any) -> tuple[int, ...] | bool:
         return value or ()
     if isinstance(value, str) or not np.iterable(value):
         raise TypeError(f"{name} must be true or a list of generations, got {value!r}.")
+    if length_hint(value) > MAX_ENTRIES:
+        raise ValueError(f"{name} lists over {MAX_ENTRIES:,} generations, which is the limit.")
     return tuple(sorted({checks.integer(name, generation, 0, 2**31 - 2) for generation in value}))
 
 
@@ -34,17 +40,24 @@ class History(Settings):
     dense: int = count(128, low=2)
     snapshots: Any = static((), check=_generations)
 
-    def schedule(self, last: int) -> tuple[np.ndarray, np.ndarray]:
-        """The generations to record up to `last`, and those to snapshot."""
+    def schedule(self, budget: Budget) -> Schedule:
+        """The generations to record within `budget`, and those to snapshot."""
+        bounds = budget.max_generations, budget.max_evals, 2**31 - 2
+        last = min(bound for bound in bounds if bound is not None)
         asked = () if self.snapshots is True else self.snapshots
         if asked and asked[-1] > last:
             raise ValueError(f"snapshots asks for generation {asked[-1]}, but the last is {last}.")
-        pieces = [np.arange(min(self.dense, last)), np.array([last, *asked])]
-        stride = 2
+        stretches, stride = [range(min(self.dense, last))], 2
         while (first := self.dense * stride // 2) < last:
-            pieces.append(np.arange(first, min(2 * first, last), stride))
+            stretches.append(range(first, min(2 * first, last), stride))
             stride *= 2
-        marks = np.unique(np.concatenate(pieces))
+        if (entries := sum(map(len, stretches))) > MAX_ENTRIES:
+            raise ValueError(
+                f"This history would record {entries:,} generations, and the limit is "
+                f"{MAX_ENTRIES:,}. Reduce dense."
+            )
+        pieces = [np.arange(each.start, each.stop, each.step) for each in stretches]
+        marks = np.unique(np.concatenate([*pieces, [last, *asked]]))
         return marks, marks if self.snapshots is True else np.array(asked, int)
 
 
@@ -77,17 +90,17 @@ class Recorder(Record):
         padded = np.pad(marks, (0, -len(marks) % _ROOM), mode="edge")
         return Recorder(padded.astype(np.int32), shots.astype(np.int32))  # type: ignore[arg-type]
 
-    def blank(self, state: State, x: Array) -> Log:
-        x, _, _ = members(state.search, x, state.told, state.count)
+    def blank(self, state: State, members: Survivors) -> Log:
+        x = members.x
         # One more slot takes the generations after the last snapshot.
         shots = jnp.zeros((len(self.shots) + 1, *x.shape), x.dtype) if len(self.shots) else None
         curves = jnp.zeros((len(self.marks), len(CURVES)), x.dtype)
         evals, zero = jnp.zeros_like(state.nfev, shape=len(self.marks)), jnp.int32(0)
         return Log(curves, evals, shots, zero, zero)
 
-    def note(self, log: Log, state: State, x: Array | None, sign: float) -> Log:
+    def note(self, log: Log, state: State, members: Survivors, sign: float) -> Log:
         """Enter the state under the next mark. Later states overwrite it until that is reached."""
-        x, scores, active = members(state.search, x, state.told, state.count)
+        x, scores, active = members.x, members.scores, members.active
         mean, std = _moments(scores.value, active & jnp.isfinite(scores.value))
         width = jnp.broadcast_to(state.domain.width, x.shape[1])
         relative = _moments(x, active[:, None])[1] / jnp.where(width > 0, width, jnp.inf)
@@ -103,7 +116,7 @@ class Recorder(Record):
             log.curves.at[at].set(jnp.stack([sign * best, sign * mean, std, spread])),
             log.evals.at[at].set(state.nfev),
             population,
-            jnp.minimum(at + (state.nit >= self.marks[at]), len(self.marks) - 1),
+            jnp.minimum(at + (state.generation > self.marks[at]), len(self.marks) - 1),
             at,
         )
 

@@ -10,15 +10,16 @@ import numpy as np
 
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.box import Box
 from evojax_core.core.problem import Problem
 from evojax_core.core.random import MAX_SEED
 from evojax_core.core.settings import describe
+from evojax_core.core.stop import Stop
 from evojax_core.engines import devices
 from evojax_core.engines.engine import Halt, Report, Tile
 from evojax_core.running import results
 from evojax_core.running.progress import Progress, runs_done
 from evojax_core.running.request import Request
-from evojax_core.running.stopping import Stop
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -77,51 +78,85 @@ def minimize(
 ) -> Result:
     """Minimise `fn(x, *args)` within `bounds`, or solve a `Problem`.
 
-    The budgets are `max_evals` (by default 10,000 for each dimension), `max_generations`,
-    `target`, `stall` and `until_converged`. `callback` sees the result after each generation, and
-    stops the run by returning true. That, `max_time` seconds or Ctrl-C gives the best so far.
-    The run is number `run` of any sweep with the same `seed`, bit for bit on a CPU.
+    Args:
+        fn: The objective, which returns one number, or a `Problem`. Mark plain Python with `host`.
+        bounds: A `(low, high)` pair for each coordinate, a space, or scipy's `Bounds`.
+        algorithm: An instance such as `DE()`. By default it is `default_algorithm`'s choice.
+        args: More arguments for `fn`, and for any constraint that needs them.
+        constraints: A function of `x` that is feasible at <= 0, one of scipy's, or a list of them.
+        maximize: Whether to look for the largest value.
+        noisy: Whether `fn` is random. A traced one is then called as `fn(x, key, *args)`.
+        x0: A start point, or several. Without noise, the answer is never worse than any of them.
+        seed: With `run`, it fixes the random numbers.
+        run: The result is that of this run in any sweep with the same seed, bit for bit on a CPU.
+        dtype: "float64", which is the default, or "float32".
+        history: True or a `History`, to record the progress.
+        callback: It sees the result after each generation, and ends the run by returning true or
+            by raising `StopIteration`.
+        max_time: Seconds, compilation included.
+        progress: Whether to show a bar. By default it appears on long work in a terminal.
+        **budgets: `max_evals` (by default 10,000 for each dimension), `max_generations`, `target`,
+            `stall` and `until_converged`.
+
+    Returns:
+        The best point found, also if the callback, `max_time` or Ctrl-C ended the run.
     """
     halt = Halt()
     if max_time is not None:
         halt.deadline = time.monotonic() + checks.real("max_time", max_time, 0, open_low=True)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, got {callback!r}.")
+    if callback is not None and (mismatch := checks.signature_mismatch(callback, 1)):
+        raise TypeError(f"callback is called with the result so far alone, but {mismatch}.")
     key = [checks.integer("seed", seed, 0, MAX_SEED), checks.integer("run", run, 0, MAX_SEED)]
-    problem = _problem(fn, bounds, args, constraints, maximize, noisy)
+    problem = _problem(fn, _as_long_as(x0, bounds), args, constraints, maximize, noisy)
     request = Request.of(problem, budgets, x0, dtype, history)
     algorithm = request.chosen(algorithm)
     adapted = request.adapted(algorithm)
     engine = request.engine(request.job(), adapted, runs=1)
     tile = Tile(np.array([jax.tree.leaves(adapted)], float), np.array([key], np.uint32))
 
-    report, done = None, 0.0
+    device, report, done = devices.local_devices()[0], None, 0.0
+
+    def watch(latest: Report) -> None:
+        nonlocal report, done
+        report, before, done = latest, done, runs_done(latest, request.budget)
+        bar.add(done - before)
+        if callback is not None and halt.reason is None:
+            try:
+                is_enough = callback(_result(request, algorithm, latest, None))
+            except StopIteration:
+                is_enough = True
+            halt.reason = Stop.callback if is_enough else None
+
     try:
         with Progress(progress, runs=1) as bar:
-            stride = int(callback is not None)
-            for report in engine.slices(tile, devices.local_devices()[0], halt, stride):
-                bar.add(runs_done(report, request.budget) - done)
-                done = runs_done(report, request.budget)
-                if callback is not None and callback(_result(request, algorithm, report, None)):
-                    halt.reason = halt.reason or Stop.callback
+            engine.drive(tile, device, halt, watch, stride=int(callback is not None))
     except KeyboardInterrupt:
-        if report is None:
-            raise
         halt.reason = Stop.interrupted
-    assert report is not None
-    if problem.noisy and problem.on_host and halt.reason == Stop.callback and not report["stop"][0]:
-        report = engine.advance(tile, 0, None, halt)  # measures the answer
+    if halt.reason is not None:
+        report = engine.conclude(tile, device) or report
+    if report is None:
+        raise KeyboardInterrupt
 
     result = _result(request, algorithm, report, halt.reason)
     if request.history is None:
         return result
     settings = request.described() | {"algorithm": describe(algorithm), "seed": key[0], "run": run}
-    table = {name: values[0] for name, values in report.items()} | {"stop": report["stop"][0]}
+    table = {name: values[0] for name, values in report.items()}
+    coords = {"coordinate": problem.space.labels()}
     dataset = results.labelled(
-        request, table, (), {}, results.attributes(request, settings, report)
+        table, (), coords, results.attributes(request, settings, report["stop"])
     )
     recorded = [name for name in results.HISTORY if name in dataset]
     return dataclasses.replace(result, history=dataset[recorded])
+
+
+def _as_long_as(x0: Any, bounds: Any) -> Any:
+    """scipy's `Bounds(0, 1)` holds for every coordinate of `x0`."""
+    if x0 is not None and np.shape(getattr(bounds, "lb", 0)) == (1,) and np.ndim(x0):
+        return Box(bounds.lb[0], bounds.ub[0], np.shape(x0)[-1])
+    return bounds
 
 
 def _problem(
@@ -152,8 +187,12 @@ def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop |
         sentences.append(
             f"No feasible point was found: the violation is {figures['violation']:.3g}."
         )
-    elif not figures["success"]:
+    elif not figures["success"] and _misses_target(request, figures["fun"]):
         sentences.append("The target was not reached.")
+    elif not figures["success"]:
+        sentences.append(
+            "x went as far towards an infinite bound as a search can, so there may be no optimum."
+        )
     if 0 < figures["nfail"] < figures["nfev"]:
         sentences.append(f"{figures['nfail']:,} evaluations were NaN or infinite.")
     return Result(
@@ -164,6 +203,11 @@ def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop |
         algorithm=algorithm,
         **figures,
     )
+
+
+def _misses_target(request: Request, fun: float) -> bool:
+    target = request.budget.target
+    return target is not None and (fun < target if request.problem.maximize else fun > target)
 
 
 def _name(value: float) -> str:

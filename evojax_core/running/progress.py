@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from evojax_core.core.stop import Stop
 from evojax_core.engines.engine import Report
-from evojax_core.running.stopping import Budget, Stop
+from evojax_core.running.stopping import Budget
 
 _PATIENCE_SECONDS = 3.0
 

@@ -1,24 +1,30 @@
 """What a driver was asked to do, checked before any work."""
 
 import dataclasses
+import functools
 import json
 from typing import Any
 
+import jax
 import numpy as np
 
 from evojax_core.algorithms.default import default_algorithm
 from evojax_core.algorithms.noise import for_noise
 from evojax_core.core.algorithm import Algorithm
-from evojax_core.core.problem import Problem
+from evojax_core.core.problem import Problem, unmarked
 from evojax_core.core.settings import describe
 from evojax_core.engines import devices
 from evojax_core.engines.compiled import CompiledEngine
 from evojax_core.engines.engine import Engine
+from evojax_core.engines.host_function import HostFunction
 from evojax_core.engines.hosted import HostEngine
 from evojax_core.running.history import History, Recorder, as_history
-from evojax_core.running.loop import Job
+from evojax_core.running.revision import revised
+from evojax_core.running.step import Job
 from evojax_core.running.stopping import Budget, Limits
-from evojax_core.tracing.objective import Objective, precision, trace_precisely
+from evojax_core.tracing.identity import identify
+from evojax_core.tracing.objective import Objective
+from evojax_core.tracing.precision import precision, trace_precisely
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,11 +42,9 @@ class Request:
         budget, history = checked_budget(problem, budgets), as_history(history)
         return Request(problem, budget, x0, history, *trace_precisely(problem, dtype))
 
-    def schedule(self) -> tuple[np.ndarray, np.ndarray]:
-        """The generations that the history records, and those that it snapshots."""
-        assert self.history is not None
-        bounds = (self.budget.max_generations, self.budget.max_evals, 2**31 - 2)
-        return self.history.schedule(min(bound for bound in bounds if bound is not None))
+    @functools.cached_property
+    def host_function(self) -> HostFunction:
+        return HostFunction(self.problem, self.dtype)
 
     def job(self) -> Job:
         problem = self.problem
@@ -50,7 +54,9 @@ class Request:
                 space=problem.space.rounded(self.dtype),
                 x0=None if self.x0 is None else problem.space.encode(self.x0),
                 limits=Limits.of(self.budget, problem, self.dtype),
-                recorder=None if self.history is None else Recorder.of(*self.schedule()),
+                recorder=None
+                if self.history is None
+                else Recorder.of(*self.history.schedule(self.budget)),
                 dtype=self.dtype,
                 sign=-1.0 if problem.maximize else 1.0,
                 constrained=bool(problem.constraints),
@@ -73,8 +79,9 @@ class Request:
 
     def engine(self, job: Job, algorithm: Algorithm, runs: int) -> Engine:
         """An engine for `runs` runs of an adapted algorithm, or of any with its structure."""
+        job = revised(job, algorithm)
         if self.problem.on_host:
-            return HostEngine(job, algorithm, self.problem)
+            return HostEngine(job, algorithm, self.host_function)
         return CompiledEngine(job, algorithm, runs)
 
     def notes(self, missed_target: bool) -> list[str]:
@@ -91,13 +98,23 @@ class Request:
                 )
         return notes
 
+    def digests(self) -> dict[str, str]:
+        """What identifies the objective with its constraints, and their data, in any process."""
+        if (objective := self.objective) is not None:
+            code, data = objective.trace.identity, identify(objective.closed_over, objective.args)
+        else:
+            marked, bound = self.host_function.marked, self.problem.bound_constraints()
+            code = identify(marked.fn, marked.vectorized, bound)
+            data = identify(jax.tree.leaves(self.problem.args))
+        return {"objective": code.portable(), "data": data.portable()}
+
     def described(self) -> dict[str, Any]:
         """Everything but the algorithm, as plain data."""
         problem = self.problem
         return {
             "problem": {
                 "name": problem.name,
-                "function": describe(getattr(problem.fn, "fn", problem.fn)),
+                "function": describe(unmarked(problem.fn)),
                 "space": problem.space.described(),
                 "constraints": describe(problem.constraints),
                 "optimum": problem.optimum,
@@ -115,8 +132,11 @@ class Request:
 
 
 def checked_budget(problem: Any, budgets: dict[str, Any]) -> Budget:
+    """The budget with its defaults, once the problem is found to be one that can be called."""
     if not isinstance(problem, Problem):
         raise TypeError(f"Expected a Problem(fn, space) or problems.get(name), got {problem!r}.")
+    problem.check_signature()
+    problem.bound_constraints()
     budget = Budget(**budgets).completed(problem.dim)
     if problem.noisy and isinstance(budget.max_evals, int) and budget.max_evals < 2:
         raise ValueError("max_evals must be at least 2 for a noisy problem.")

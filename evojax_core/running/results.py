@@ -3,17 +3,21 @@
 import functools
 import json
 import platform
+from collections.abc import Iterable
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+from evojax_core.core import memory
+from evojax_core.core.stop import Stop
+from evojax_core.core.tree import size_in_bytes
 from evojax_core.engines import devices
 from evojax_core.engines.engine import Report
-from evojax_core.running.history import CURVES
+from evojax_core.running.history import CURVES, as_history
 from evojax_core.running.request import Request
-from evojax_core.running.stopping import Stop
+from evojax_core.running.stopping import Budget
 from evojax_core.storage.files import FORMAT_VERSION
 from evojax_core.version import __version__
 
@@ -21,7 +25,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 HISTORY = (*CURVES, "evals", "population")
-_STOP_NAMES = np.array([reason.name for reason in Stop], object)
+UNFINISHED = "unfinished"  # the `stop` of a run that a folder does not have
+_STOP_NAMES = np.array([reason.name if reason else UNFINISHED for reason in Stop], object)
 _OWN_DIMS = {
     "x": ("coordinate",),
     **dict.fromkeys(HISTORY, ("generation",)),
@@ -45,8 +50,8 @@ def device_name() -> str:
     return f"cpu ({platform.machine()})" if device.platform == "cpu" else device.device_kind
 
 
-def attributes(request: Request, settings: dict[str, Any], table: Report) -> dict[str, Any]:
-    missed = bool((table["stop"] != Stop.target).any())
+def attributes(request: Request, settings: dict[str, Any], stops: Any) -> dict[str, Any]:
+    missed = bool((stops != Stop.target).any())
     return {
         "format_version": FORMAT_VERSION,
         "problem": request.problem.name,
@@ -59,28 +64,48 @@ def attributes(request: Request, settings: dict[str, Any], table: Report) -> dic
     }
 
 
+def widest(rows: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The largest of each variable in some runs' reports: snapshots differ with the population."""
+    shapes: dict[str, Any] = {}
+    for row in rows:
+        for name, shape in row.items():
+            shapes[name] = max(shapes.get(name, shape), shape, key=size_in_bytes)
+    return shapes
+
+
+def refuse_if_too_large(runs: int, bytes_each: int) -> None:
+    remedy = "Reduce runs, the grid, the history or its snapshots."
+    memory.refuse_if_too_large(f"The results of {runs:,} runs", runs * bytes_each, remedy)
+
+
+def enter(table: Report, rows: np.ndarray, report: Report) -> None:
+    for name, values in report.items():
+        if name == "population":
+            table[name][rows] = np.nan
+            table[name][rows, : values.shape[1], : values.shape[2]] = values
+        else:
+            table[name][rows] = values
+
+
 def labelled(
-    request: Request,
     table: Report,
     dims: tuple[str, ...],
     coords: dict[str, Any],
     attrs: dict[str, Any],
 ) -> "xr.Dataset":
-    """A dataset from arrays whose leading axes are `dims`."""
+    """A dataset from arrays whose leading axes are `dims`, for the settings in `attrs`."""
     import xarray as xr
 
-    table, coords = dict(table), coords | {"coordinate": request.problem.space.labels()}
-    if request.history is not None:
-        marks, shots = request.schedule()
+    table, coords, settings = dict(table), dict(coords), json.loads(attrs["settings"])
+    if (history := as_history(settings["history"])) is not None:
+        marks, shots = history.schedule(Budget(**settings["budget"]))
         # Past the last generation of the longest run, entries only repeat.
         last = int(table["nit"].max())
         coords["generation"] = np.minimum(marks[: np.searchsorted(marks, last) + 1], last)
         for name in (*CURVES, "evals"):
             table[name] = table[name][..., : len(coords["generation"])]
-        if len(shots):
-            coords["snapshot"] = (
-                coords["generation"] if request.history.snapshots is True else shots
-            )
+        if "population" in table:
+            coords["snapshot"] = coords["generation"] if history.snapshots is True else shots
             table["population"] = table["population"][..., : len(coords["snapshot"]), :, :]
     table["stop"] = _STOP_NAMES[table["stop"]]
     order = sorted(table, key=lambda name: (name != "fun", name != "x", name in HISTORY))

@@ -1,16 +1,20 @@
 """One whole run as a pure function, for users' own `jit` and `vmap`."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.core.algorithm import Algorithm, search_dtype
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.dtypes import search_dtype
 from evojax_core.core.problem import Problem
-from evojax_core.running.loop import Job, Outcome
+from evojax_core.engines.programs import cache
 from evojax_core.running.request import Request, checked_budget
-from evojax_core.tracing.objective import trace
+from evojax_core.running.revision import revised
+from evojax_core.running.step import Job, Outcome
+from evojax_core.tracing.precision import trace
 
 
 def run(
@@ -33,14 +37,18 @@ def run(
         raise TypeError("run is pure and cannot call a host function: use minimize or sweep.")
     dtype = search_dtype(dtype, problem.space)
     request = Request(problem, budget, x0, None, trace(problem, dtype), dtype)
-    job = request.job().replace(mesh=mesh)
-    outcome = _whole_run(job, request.adapted(request.chosen(algorithm)), key)
+    algorithm = request.adapted(request.chosen(algorithm))
+    job = revised(request.job(), algorithm).replace(mesh=mesh)
+    # A `jit` of its own for each structure, since a shared one would keep them all for good.
+    whole_run = cache.get(
+        jax.tree.structure((job, algorithm)), lambda: jax.jit(partial(_whole_run))
+    )
+    outcome = whole_run(job, algorithm, key)
     return outcome.replace(x=job.space.assemble(outcome.x))
 
 
-@jax.jit
 def _whole_run(job: Job, algorithm: Algorithm, key: Array) -> Outcome:
     begun = job.begin(algorithm, key)
     ended = job.advance(algorithm, begun, jnp.iinfo(begun.state.generation.dtype).max)
-    outcome = job.conclude(ended, job.measure(ended))
+    outcome = job.conclude(algorithm, job.measure(algorithm, ended))
     return outcome.replace(x=job.space.unpack(outcome.x))

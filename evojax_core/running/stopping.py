@@ -1,6 +1,5 @@
 """Budgets and stop rules."""
 
-import enum
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,26 +7,14 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core import checks
-from evojax_core.core.algorithm import EVALS_PER_DIMENSION, limit
+from evojax_core.core.dtypes import limit
 from evojax_core.core.problem import Problem
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import Settings, checked, flag
 from evojax_core.core.state import State
+from evojax_core.core.stop import Stop
+from evojax_core.core.transitions import EVALS_PER_DIMENSION
 from evojax_core.core.tree import Record, static
-
-
-class Stop(enum.IntEnum):
-    """Why a run ended. `run` gives the code; the other drivers give the name."""
-
-    running = 0
-    target = 1
-    max_evals = 2
-    max_generations = 3
-    stall = 4
-    converged = 5
-    callback = 6
-    max_time = 7
-    interrupted = 8
 
 
 def _whole(low: int) -> Any:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of results, tiles, checkpoints and states
+FOLDER_VERSION = 2  # of the JSON files that say what a folder holds
 
 
 class StorageError(ValueError):
@@ -42,13 +43,13 @@ def _link_unless_present(scratch: Path, path: Path) -> None:
             scratch.replace(path)
 
 
-def check_version(path: Path, version: Any) -> None:
+def check_version(path: Path, version: Any, newest: int = FORMAT_VERSION) -> None:
     if not isinstance(version, int | np.integer):
         raise StorageError(f"{path} was not written by evojax_core: it has no format version.")
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise StorageError(
             f"{path} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade evojax_core to open it."
+            f"{newest}. Upgrade evojax_core to open it."
         )
 
 
@@ -61,6 +62,19 @@ def reading(path: Path, advice: str = "") -> Iterator[None]:
         raise
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise StorageError(f"{path} is damaged ({error}). {advice}".strip()) from error
+
+
+def write_json(path: Path, content: dict[str, Any], keep_existing: bool = False) -> None:
+    with atomically(path, keep_existing) as scratch:
+        scratch.write_text(json.dumps({"format_version": FOLDER_VERSION, **content}), "utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        content = json.loads(path.read_text(encoding="utf-8"))
+    version = content.get("format_version") if isinstance(content, dict) else None
+    check_version(path, version, FOLDER_VERSION)
+    return content
 
 
 def write_arrays(path: Path, kind: str, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:

@@ -6,38 +6,42 @@ from pathlib import Path
 from typing import Any
 
 from evojax_core.storage.datasets import RESULTS
-from evojax_core.storage.files import (
-    FORMAT_VERSION,
-    StorageError,
-    atomically,
-    check_version,
-    reading,
-)
+from evojax_core.storage.files import StorageError, read_json, write_json
 
 MANIFEST = "experiment.json"
-_OUTPUTS = (RESULTS, "summary.csv", "tiles", "sweeps")
+_OUTPUTS = (RESULTS, "tiles", "sweeps", "calls", "witnesses.npz")
 
 
-def claim(folder: Path, identity: dict[str, Any]) -> None:
-    """Make `folder` this experiment's, or raise, with nothing written, if it is another's."""
-    path, text = folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION, **identity})
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    """What `folder` says of its experiment, or None if it has none and is free to take one."""
+    # In this order, since another writer may claim the folder at any moment.
     foreign = [name for name in _OUTPUTS if (folder / name).exists()]
-    if not path.exists():
-        if foreign:
-            raise StorageError(
-                f"{folder} has a {foreign[0]} of unknown origin. Use another folder."
-            )
+    if (folder / MANIFEST).exists():
+        return read_json(folder / MANIFEST)
+    if foreign:
+        raise StorageError(f"{folder} has a {foreign[0]} of unknown origin. Use another folder.")
+    return None
+
+
+def refuse_if_different(folder: Path, stored: dict[str, Any], given: dict[str, Any]) -> None:
+    stored, given = (each | {"format_version": None} for each in (stored, given))
+    if differences := list(_differences("", stored, json.loads(json.dumps(given)))):
+        raise different_experiment(folder, "; ".join(differences[:6]))
+
+
+def different_experiment(folder: Path, difference: str) -> StorageError:
+    return StorageError(
+        f"{folder} holds a different experiment: {difference}. Its results still open with "
+        "load_results. Use another folder for this one."
+    )
+
+
+def claim(folder: Path, identity: dict[str, Any], replace: bool = False) -> None:
+    """Make `folder` this experiment's, or raise if it is another's and not to be replaced."""
+    if replace or read_manifest(folder) is None:
         folder.mkdir(parents=True, exist_ok=True)
-        with atomically(path, keep_existing=True) as scratch:
-            scratch.write_text(text, encoding="utf-8")
-    with reading(path):
-        stored = dict(json.loads(path.read_text(encoding="utf-8")))
-    check_version(path, stored.get("format_version"))
-    if differences := list(_differences("", stored, json.loads(text))):
-        raise StorageError(
-            f"{folder} holds a different experiment: {'; '.join(differences[:6])}. "
-            "Use another folder, or delete this one."
-        )
+        write_json(folder / MANIFEST, identity, keep_existing=not replace)
+    refuse_if_different(folder, read_json(folder / MANIFEST), identity)
 
 
 def _differences(name: str, stored: Any, given: Any) -> Iterator[str]:

@@ -7,8 +7,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from evojax_core.sweeps.experiment import Experiment
-from evojax_core.sweeps.journal import identity
-from evojax_core.tracing.traces import digest
+from evojax_core.tracing.identity import digest
 
 _MESSAGE_BYTES = 2**24
 
@@ -24,7 +23,7 @@ def owners(experiment: Experiment) -> np.ndarray:
 
 def agree(experiment: Experiment) -> None:
     if jax.process_count() > 1:
-        text = json.dumps([identity(experiment), experiment.design.described(), experiment.runs])
+        text = json.dumps([experiment.identity(), experiment.design.described(), experiment.runs])
         own = np.frombuffer(digest(text).encode(), np.uint8)
         if (multihost_utils.process_allgather(own) != own).any():
             raise ValueError("The processes were given different sweeps.")

@@ -4,15 +4,20 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.box import Box
 from evojax_core.core.settings import describe
-from evojax_core.core.spaces import Box
+from evojax_core.engines.engine import Report
+from evojax_core.running import results
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 MAX_RUNS = 10**9
 MAX_PROGRAMS = 10_000
@@ -25,21 +30,41 @@ class Design:
     sizes: dict[str, int]
     settings: dict[str, tuple[str, list[Any]]]
 
+    @staticmethod
+    def of(settings: Mapping[str, Any]) -> "Design":
+        return Design({dim: len(values) for dim, values in settings.values()}, dict(settings))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes.values())
+
     @property
     def cells(self) -> int:
-        return math.prod(self.sizes.values())
+        return math.prod(self.shape)
 
     def positions(self, name: str) -> np.ndarray:
         """For each cell, which of the setting's values it has."""
         axis = list(self.sizes).index(self.settings[name][0])
-        shape = list(self.sizes.values())
-        return np.arange(self.cells) // math.prod(shape[axis + 1 :]) % shape[axis]
+        return np.arange(self.cells) // math.prod(self.shape[axis + 1 :]) % self.shape[axis]
 
-    def coordinates(self) -> dict[str, Any]:
+    def cell_keys(self) -> list[tuple[Any, ...]]:
+        """For each cell, the `label_key` of each of its settings."""
+        columns = [
+            np.array(list(map(label_key, labels(values))), object)[self.positions(name)]
+            for name, (_, values) in self.settings.items()
+        ]
+        return list(zip(*columns)) if columns else [()]
+
+    def labelled(
+        self, table: Report, runs: int, coordinates: list[Any], attrs: Any
+    ) -> "xr.Dataset":
+        """A dataset from a table whose row `cell * runs + run` holds one run."""
+        sizes = self.sizes | {"run": runs}
+        table = {name: v.reshape(*sizes.values(), *v.shape[1:]) for name, v in table.items()}
         coords: dict[str, Any] = {dim: np.arange(size) for dim, size in self.sizes.items()}
-        return coords | {
-            name: (dim, labels(values)) for name, (dim, values) in self.settings.items()
-        }
+        coords |= {name: (dim, labels(values)) for name, (dim, values) in self.settings.items()}
+        coords |= {"run": np.arange(runs), "coordinate": coordinates}
+        return results.labelled(table, tuple(sizes), coords, attrs)
 
     def described(self) -> dict[str, Any]:
         return {name: describe(values) for name, (_, values) in self.settings.items()}
@@ -95,7 +120,25 @@ def labels(values: Sequence[Any]) -> np.ndarray:
     """Numbers stay numbers; anything else is labelled with its text."""
     if all(map(_is_real, values)) or all(isinstance(value, bool) for value in values):
         return np.array(values)
-    return np.array([getattr(value, "__name__", None) or str(value) for value in values], object)
+    namesakes: dict[str, list[Any]] = {}
+    texts = []
+    for value in values:
+        text = getattr(value, "__name__", None) or str(value)
+        text = type(value).__name__ if " at 0x" in text else text  # an address does not last
+        # Two lambdas, or two optax transformations, have one name, and so are numbered.
+        others = namesakes.setdefault(text, [])
+        if value not in others:
+            others.append(value)
+        texts.append(f"{text} {others.index(value) + 1}" if others.index(value) else text)
+    return np.array(texts, object)
+
+
+def label_key(label: Any) -> Any:
+    """A label as a float if it is one, since among texts the number 1 is labelled "1"."""
+    try:
+        return float(label)
+    except ValueError:
+        return str(label)
 
 
 def _values(name: Any, values: Any) -> list[Any]:
@@ -165,6 +208,8 @@ def _sampled(ranges: Mapping[str, Any], unit: np.ndarray) -> Design:
             box = Box(*given) if isinstance(given, tuple) and len(given) == 2 else given
             if not isinstance(box, Box) or box.dim is not None:
                 raise TypeError(f"{name!r} needs a scalar Box, a (low, high) tuple or a list.")
+            if box.endless:
+                raise ValueError(f"The range of {name!r} must be finite.")
             with jax.enable_x64():
                 lower, upper = box.limits()
                 values = box.decode(lower + (upper - lower) * u[:, None]).tolist()

@@ -1,6 +1,7 @@
 """A sweep's plan and its table of results."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -10,15 +11,19 @@ import numpy as np
 
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
-from evojax_core.core.random import MAX_SEED
+from evojax_core.core.random import DRAWS_VERSION, MAX_SEED
 from evojax_core.core.settings import describe
+from evojax_core.core.spaces import NamedBoxes
+from evojax_core.core.stop import Stop
 from evojax_core.core.tree import size_in_bytes
-from evojax_core.engines import devices
 from evojax_core.engines.engine import Engine, Report, Tile
 from evojax_core.running import results
 from evojax_core.running.request import Request
-from evojax_core.running.stopping import Stop
-from evojax_core.sweeps.design import as_design, leaf_names
+from evojax_core.running.revision import step_identity
+from evojax_core.running.step import Job
+from evojax_core.sweeps.design import as_design, labels, leaf_names
+from evojax_core.sweeps.folder import Call, Variant
+from evojax_core.tracing.identity import digest
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,6 +40,14 @@ class Group:
     cells: np.ndarray
     numbers: np.ndarray  # (cells, leaves)
     engine: Engine
+    swept: tuple[str, ...]  # the settings in which the cells differ
+    job: Job
+    adapted: Algorithm  # as the loop runs it
+
+    @functools.cached_property
+    def step(self) -> str:
+        """The identity of the algorithm's step, which only a folder needs."""
+        return step_identity(self.job, self.adapted).portable()
 
 
 @dataclasses.dataclass
@@ -49,40 +62,31 @@ class Task:
 class Experiment:
     """A checked sweep. Row `cell * runs + run` of `table` holds one run's results."""
 
-    def __init__(self, request: Request, algorithm: Any, grid: Any, runs: int, seed: int) -> None:
+    def __init__(
+        self, request: Request, algorithm: Any, grid: Any, runs: int, seed: int, **attrs: str
+    ) -> None:
+        self._attrs = attrs
         self.request, self.algorithm = request, request.chosen(algorithm)
         self.runs = checks.integer("runs", runs, 1)
         self.seed = checks.integer("seed", seed, 0, MAX_SEED)
         self.design = as_design(grid, self.runs)
         self.size = self.design.cells * self.runs
-        self._refuse_if_too_large(self.size * (request.problem.dim + 6) * request.dtype.itemsize)
+        results.refuse_if_too_large(self.size, (request.problem.dim + 6) * request.dtype.itemsize)
         self.job = request.job()
         self.groups = [self._group(*group) for group in list(self.design.groups(self.algorithm))]
 
-        shapes: dict[str, Any] = {}
-        for group in self.groups:  # snapshots are as large as the largest population
-            for name, shape in group.engine.report_shapes.items():
-                shapes[name] = max(shapes.get(name, shape), shape, key=size_in_bytes)
-        self._refuse_if_too_large(self.size * size_in_bytes(shapes))
+        shapes = results.widest(group.engine.report_shapes for group in self.groups)
+        results.refuse_if_too_large(self.size, size_in_bytes(shapes))
         self.table = {name: np.zeros((self.size, *s.shape), s.dtype) for name, s in shapes.items()}
-
-    def _refuse_if_too_large(self, size: int) -> None:
-        if size > devices.host_memory() / 2:
-            raise MemoryError(
-                f"The results of {self.size:,} runs would take {size / 1e9:,.1f} GB, over half of "
-                f"this machine's {devices.host_memory() / 1e9:,.1f} GB. Reduce runs, the grid, the "
-                "history or its snapshots."
-            )
 
     def _group(self, variant: Algorithm, cells: np.ndarray, swept: dict[str, Any]) -> Group:
         variant = variant.suited_to(self.request.problem.space)
         numbers = np.tile(np.array(jax.tree.leaves(variant), float), (len(cells), 1))
         for column, name in enumerate(leaf_names(variant)):
             numbers[:, column] = swept.get(name, numbers[:, column])
-        engine = self.request.engine(
-            self.job, self.request.adapted(variant), len(cells) * self.runs
-        )
-        return Group(variant, cells, numbers, engine)
+        adapted = self.request.adapted(variant)
+        engine = self.request.engine(self.job, adapted, len(cells) * self.runs)
+        return Group(variant, cells, numbers, engine, tuple(swept), self.job, adapted)
 
     def rows_of(self, group: Group) -> np.ndarray:
         return (group.cells[:, None] * self.runs + np.arange(self.runs)).ravel()
@@ -113,12 +117,7 @@ class Experiment:
                 yield self.task(group, rows[first : first + length])
 
     def enter(self, rows: np.ndarray, report: Report) -> None:
-        for name, values in report.items():
-            if name == "population":
-                self.table[name][rows] = np.nan
-                self.table[name][rows, : values.shape[1], : values.shape[2]] = values
-            else:
-                self.table[name][rows] = values
+        results.enter(self.table, rows, report)
 
     def described(self) -> dict[str, Any]:
         return self.request.described() | {
@@ -128,9 +127,59 @@ class Experiment:
             "seed": self.seed,
         }
 
+    def attrs(self) -> dict[str, Any]:
+        return results.attributes(self.request, self.described(), self.table["stop"]) | self._attrs
+
     def dataset(self) -> "xr.Dataset":
-        sizes = self.design.sizes | {"run": self.runs}
-        table = {name: v.reshape(*sizes.values(), *v.shape[1:]) for name, v in self.table.items()}
-        coords = self.design.coordinates() | {"run": np.arange(self.runs)}
-        attrs = results.attributes(self.request, self.described(), table)
-        return results.labelled(self.request, table, tuple(sizes), coords, attrs)
+        coordinates = self.request.problem.space.labels()
+        return self.design.labelled(self.table, self.runs, coordinates, self.attrs())
+
+    def identity(self) -> dict[str, Any]:
+        """All that a run depends on, but for the values of the grid and the number of runs.
+
+        The digests decide. The settings are there so that a refusal can name what differs.
+        """
+        described, job = self.described(), self.job
+        problem, algorithm = described.pop("problem"), described.pop("algorithm")
+        for path in self.design.settings:
+            *parents, name = path.split(".")
+            holder = algorithm
+            for parent in parents:
+                holder = holder.get(parent) if isinstance(holder, dict) else None
+            if isinstance(holder, dict):
+                holder.pop(name, None)
+        structure: Any = jax.tree.structure(self.algorithm)
+        same = (g.step for g in self.groups if jax.tree.structure(g.algorithm) == structure)
+        return {
+            **{key: problem[key] for key in ("space", "maximize", "noisy")},
+            **{key: described[key] for key in ("budget", "x0", "history", "dtype", "seed")},
+            "algorithm": algorithm,
+            "grid": sorted(self.design.settings),
+            "jax": jax.__version__,
+            "device": results.device_name(),
+            "draws": DRAWS_VERSION,
+            "rewriting": job.objective is not None and job.objective.rewriting.is_on,
+            **self.request.digests(),
+            "start": digest(jax.tree.leaves((job.space, job.x0))),
+            "algorithm's code": next(same, None)
+            or step_identity(job, self.request.adapted(self.algorithm)).portable(),
+        }
+
+    @functools.cached_property
+    def _labels(self) -> dict[str, tuple[str, list[Any]]]:
+        return {
+            n: (dim, labels(values).tolist()) for n, (dim, values) in self.design.settings.items()
+        }
+
+    def variant(self, group: Group) -> Variant:
+        place = dict(zip(self.design.sizes, np.unravel_index(group.cells[0], self.design.shape)))
+        shared = {
+            n: own[place[dim]] for n, (dim, own) in self._labels.items() if n not in group.swept
+        }
+        columns = {name: leaf_names(group.algorithm).index(name) for name in group.swept}
+        return Variant(group.step, group.step, shared, columns, group.numbers[0].tolist())
+
+    def call(self) -> Call:
+        space, variants = self.request.problem.space, list(map(self.variant, self.groups))
+        coordinates = space.labels() if isinstance(space, NamedBoxes) else space.size
+        return Call(self._labels, self.runs, variants, coordinates, self.attrs())

@@ -1,115 +1,122 @@
-"""A sweep's folder: finished tiles, and checkpoints of the tiles in progress.
-
-A file is named after the runs that it holds and is replaced atomically. Runs are deterministic, so
-two writers can only ever replace a file with an equally good one.
-"""
+"""A sweep's work in its folder: finished tiles, and checkpoints of the tiles in progress."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
-from evojax_core.core.settings import describe
 from evojax_core.engines.engine import Report, Tile
-from evojax_core.running import results
-from evojax_core.storage.files import read_arrays, write_arrays
-from evojax_core.storage.manifest import claim
+from evojax_core.storage import manifest
+from evojax_core.storage.files import write_arrays
+from evojax_core.sweeps import migration
 from evojax_core.sweeps.experiment import Experiment, Group, Task
-from evojax_core.sweeps.fingerprint import fingerprints
-from evojax_core.tracing.traces import digest
+from evojax_core.sweeps.folder import (
+    Call,
+    Stored,
+    own_files,
+    read_calls,
+    read_stored,
+    write_call,
+)
+from evojax_core.sweeps.witnesses import Witnesses
+from evojax_core.tracing.identity import digest
 
 CHECKPOINT_SECONDS = 10.0
-_ADVICE = "Delete it, and its runs will be computed again."
-
-
-def identity(experiment: Experiment) -> dict[str, Any]:
-    """All that a run depends on, but for the values of the grid and the number of runs."""
-    described = experiment.described()
-    problem, algorithm = described.pop("problem"), described.pop("algorithm")
-    for path in experiment.design.settings:
-        *parents, name = path.split(".")
-        holder = algorithm
-        for parent in parents:
-            holder = holder.get(parent) if isinstance(holder, dict) else None
-        if isinstance(holder, dict):
-            holder.pop(name, None)
-    return {
-        **fingerprints(experiment.request),
-        **{key: problem[key] for key in ("space", "maximize", "noisy")},
-        **{key: described[key] for key in ("budget", "x0", "history", "dtype", "seed")},
-        "algorithm": algorithm,
-        "grid": sorted(experiment.design.settings),
-        "jax": jax.__version__,
-        "device": results.device_name(),
-    }
-
-
-def _variant(group: Group) -> str:
-    return digest(json.dumps(describe(jax.tree.map(lambda _: 0, group.algorithm))))
 
 
 class Journal:
     def __init__(self, folder: Path, experiment: Experiment) -> None:
-        """Claim `folder`, and enter its finished runs in the experiment's table."""
-        claim(folder, identity(experiment))
-        self._experiment = experiment
-        self._tiles, self._checkpoints = folder / "tiles", folder / "checkpoints"
-        self._variants = {id(group): _variant(group) for group in experiment.groups}
+        """Check that `folder` suits `experiment`, and enter its finished runs. Write nothing."""
+        self.folder, self._experiment, self._call = folder, experiment, experiment.call()
+        self._identity, stored = experiment.identity(), manifest.read_manifest(folder)
+        self._is_migrating = stored is not None and stored["format_version"] == 1
+        calls = [*read_calls(folder), self._call]
+        if stored is not None and self._is_migrating:
+            self._call.variants.extend(migration.adopted_variants(folder, stored, experiment))
+        elif stored is not None:
+            manifest.refuse_if_different(folder, stored, self._identity)
+            _refuse_if_relabelled(folder, calls)
+        self._witnesses = Witnesses(folder, experiment.request)
+
+        self._steps = {variant.name: variant.step for call in calls for variant in call.variants}
         self._cells: dict[tuple[str, bytes], list[tuple[Group, int]]] = {}
         for group in experiment.groups:
             for cell, numbers in zip(group.cells, group.numbers):
-                key = self._variants[id(group)], numbers.tobytes()
-                self._cells.setdefault(key, []).append((group, cell))
-        for path in self._tiles.glob("*.npz"):
-            header, arrays = read_arrays(path, "tile", _ADVICE)
-            tile = Tile(arrays.pop("numbers"), arrays.pop("keys"))
-            for _, slots, rows in self._locate(header["variant"], tile):
-                experiment.enter(rows, {name: values[slots] for name, values in arrays.items()})
-        for subfolder in (self._tiles, self._checkpoints):
-            subfolder.mkdir(exist_ok=True)
+                self._cells.setdefault((group.step, numbers.tobytes()), []).append((group, cell))
+        self.tiles = set(own_files(folder, "tile"))
+        self.has_other_runs = False  # that this call does not ask for
+        for path in self.tiles:
+            tile = read_stored(path, "tile")
+            is_wanted = np.zeros(len(tile.keys), bool)
+            for _, slots, rows in self._locate(tile):
+                experiment.enter(rows, {name: a[slots] for name, a in tile.arrays.items()})
+                is_wanted[slots] = True
+            self.has_other_runs |= not is_wanted.all()
+        self.is_closed = self._is_migrating and migration.must_stay_as_it_is(folder, experiment)
 
-    def _locate(self, variant: str, tile: Tile) -> Iterator[tuple[Group, np.ndarray, np.ndarray]]:
+    def claim(self) -> None:
+        if not self.is_closed:
+            if not self._is_migrating:
+                manifest.claim(self.folder, self._identity)
+            write_call(self.folder, self._call)
+            if self._is_migrating:  # only now, as the call's file says what was adopted
+                manifest.claim(self.folder, self._identity, replace=True)
+            for kind in ("tiles", "checkpoints"):
+                (self.folder / kind).mkdir(exist_ok=True)
+            self._witnesses.save()
+
+    def _locate(self, tile: Stored) -> Iterator[tuple[Group, np.ndarray, np.ndarray]]:
         """The stored runs that this sweep wants: their places in the tile and in the table."""
-        runs = tile.keys[:, 1].astype(np.int64)
-        distinct, which = np.unique(tile.numbers, axis=0, return_inverse=True)
-        for index, numbers in enumerate(distinct):
-            slots = np.flatnonzero((which.ravel() == index) & (runs < self._experiment.runs))
-            for group, cell in self._cells.get((variant, numbers.tobytes()), []):
+        runs, step = tile.keys[:, 1].astype(np.int64), self._steps.get(tile.variant, "")
+        for numbers, slots in tile.cells():
+            slots = slots[runs[slots] < self._experiment.runs]
+            for group, cell in self._cells.get((step, numbers.tobytes()), []):
                 yield group, slots, cell * self._experiment.runs + runs[slots]
 
     def resumable(self) -> Iterator[Task]:
         """Checkpointed tiles that lie wholly within this sweep, and are not finished."""
-        for path in sorted(self._checkpoints.glob("*.npz")):
+        for path in own_files(self.folder, "checkpoint"):
             with contextlib.suppress(FileNotFoundError):  # another writer has just finished it
-                header, arrays = read_arrays(path, "checkpoint", _ADVICE)
-                tile = Tile(arrays.pop("numbers"), arrays.pop("keys"), None, header["generation"])
-                tile.carry = [arrays[f"carry_{i}"] for i in range(len(arrays))]
-                rows = np.full(len(tile), -1)
-                for group, slots, found in self._locate(header["variant"], tile):  # noqa: B007
+                stored = read_stored(path, "checkpoint")
+                rows = np.full(len(stored.keys), -1)
+                for group, slots, found in self._locate(stored):  # noqa: B007
                     rows[slots] = found
-                if rows.min() >= 0 and self._experiment.finished[rows].all():
+                if rows.min() < 0:
+                    continue
+                if self._experiment.finished[rows].all():
                     path.unlink()
-                elif rows.min() >= 0 and group.engine.can_resume(tile):
+                elif carry := group.engine.restored(stored.arrays, len(rows)):
+                    tile = Tile(stored.numbers, stored.keys, carry, stored.generation)
                     yield Task(group, rows, tile)
 
-    def _name(self, task: Task) -> str:
-        return f"{digest(self._variants[id(task.group)], task.tile.numbers, task.tile.keys)}.npz"
+    def _path(self, kind: str, task: Task) -> Path:
+        name = digest(task.group.step, task.tile.numbers, task.tile.keys)
+        return self.folder / f"{kind}s" / f"{name}.npz"
 
-    def _write(self, folder: Path, kind: str, task: Task, arrays: Report) -> None:
+    def _write(self, kind: str, task: Task, arrays: Report) -> None:
+        self._witnesses.save()
         tile = task.tile
-        header = {"variant": self._variants[id(task.group)], "generation": tile.generation}
+        header = {"variant": task.group.step, "generation": tile.generation}
         arrays = arrays | {"numbers": tile.numbers, "keys": tile.keys}
-        write_arrays(folder / self._name(task), kind, header, arrays)
+        write_arrays(self._path(kind, task), kind, header, arrays)
 
     def checkpoint(self, task: Task) -> None:
-        carry = task.group.engine.checkpoint(task.tile)
-        arrays = {f"carry_{i}": array for i, array in enumerate(carry)}
-        self._write(self._checkpoints, "checkpoint", task, arrays)
+        if (arrays := task.group.engine.checkpoint(task.tile)) is not None:
+            self._write("checkpoint", task, arrays)
 
     def finish(self, task: Task, report: Report) -> None:
-        self._write(self._tiles, "tile", task, report)
-        (self._checkpoints / self._name(task)).unlink(missing_ok=True)
+        self._write("tile", task, report)
+        self.tiles.add(self._path("tile", task))
+        self._path("checkpoint", task).unlink(missing_ok=True)
+
+
+def _refuse_if_relabelled(folder: Path, calls: list[Call]) -> None:
+    """A value on the grid, such as an operator, may keep its name through an edit."""
+    steps: dict[str, str] = {}
+    for variant in (variant for call in calls for variant in call.variants):
+        cell = ", ".join(f"{name}={label}" for name, label in sorted(variant.labels.items()))
+        if steps.setdefault(cell, variant.step) != variant.step:
+            raise manifest.different_experiment(
+                folder, f"the algorithm's code was other than it is now for {cell or 'the grid'}"
+            )

@@ -1,36 +1,31 @@
 """Working through sweeps' tiles on a thread for each core or device."""
 
+import contextlib
 import functools
+import itertools
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
 from typing import Any
 
 import jax
 
+from evojax_core.core.stop import Stop
 from evojax_core.engines import devices
-from evojax_core.engines.engine import Halt
+from evojax_core.engines.engine import Halt, Report
 from evojax_core.running.progress import Progress, runs_done
 from evojax_core.running.request import Request
-from evojax_core.running.stopping import Stop
 from evojax_core.sweeps import cluster, journal
 from evojax_core.sweeps.experiment import Experiment, Task
 from evojax_core.sweeps.journal import Journal
 
 
 def complete(
-    experiments: Sequence[Experiment], folders: Sequence[Path] | None, progress: bool | None
+    experiments: Sequence[Experiment], journals: Sequence[Journal], progress: bool | None
 ) -> None:
-    """Fill the experiments' tables, resuming from and saving to `folders` if there are any."""
-    for experiment in experiments:
-        cluster.agree(experiment)
-    journals = [Journal(*pair) for pair in zip(folders or [], experiments)]
-    shares = [
-        _Share(experiment, journals[i] if journals else None)
-        for i, experiment in enumerate(experiments)
-    ]
+    """Fill the experiments' tables, saving to their `journals` if they have any."""
+    shares = [_Share(*pair) for pair in itertools.zip_longest(experiments, journals)]
     runs = sum(share.runs for share in shares)
     if runs:
         with Progress(progress if jax.process_index() == 0 else False, runs) as bar:
@@ -58,11 +53,11 @@ class _Share:
 
     def perform(self, task: Task, device: Any, halt: Halt, bar: Progress) -> None:
         request, done, saved_at = self.experiment.request, 0.0, time.monotonic()
-        for report in task.group.engine.slices(task.tile, device, halt):
+
+        def watch(report: Report) -> None:
+            nonlocal done, saved_at
             before, done = done, runs_done(report, request.budget)
             bar.add(done - before)
-            if halt.requested() and request.problem.on_host:
-                return  # a generation was cut short, so this is no longer the seed's run
             if (report["stop"] != Stop.running).all():
                 self.experiment.enter(task.rows, report)
                 if self.journal:
@@ -72,6 +67,14 @@ class _Share:
             ):
                 self.journal.checkpoint(task)
                 saved_at = time.monotonic()
+
+        try:
+            task.group.engine.drive(task.tile, device, halt, watch)
+        except BaseException:
+            if self.journal:
+                with contextlib.suppress(Exception):  # the first error is the one to report
+                    self.journal.checkpoint(task)
+            raise
 
 
 def _needs_one_thread(request: Request) -> bool:

@@ -1,5 +1,6 @@
 """Grids of settings x independent runs, on every core or device."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,14 @@ import jax
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
 from evojax_core.running.request import Request
+from evojax_core.storage import manifest
 from evojax_core.storage.datasets import save_results
+from evojax_core.sweeps import cluster
 from evojax_core.sweeps.experiment import Experiment
+from evojax_core.sweeps.folder import own_files
+from evojax_core.sweeps.journal import Journal
 from evojax_core.sweeps.scheduling import complete
+from evojax_core.sweeps.stored import assembled, sweep_folders
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,9 +44,52 @@ def sweep(
     the same call resumes it. The budgets are those of `minimize`.
     """
     request = Request.of(problem, budgets, x0, dtype, history)
-    experiment = Experiment(request, algorithm, grid, runs, seed)
-    complete([experiment], None if out is None else [Path(out)], progress)
-    results = experiment.dataset()
-    if out is not None and jax.process_index() == 0:
-        save_results(Path(out), results)
-    return results
+    return perform([Experiment(request, algorithm, grid, runs, seed)], out, progress)[0]
+
+
+def perform(
+    experiments: list[Experiment],
+    out: str | os.PathLike[str] | None,
+    progress: bool | None,
+    labels: list[dict[str, Any]] | None = None,
+) -> list["xr.Dataset"]:
+    """The body of a sweep, and of a study, which has `labels` for its experiments."""
+    for experiment in experiments:
+        cluster.agree(experiment)
+    if out is None:
+        complete(experiments, [], progress)
+        return [experiment.dataset() for experiment in experiments]
+
+    # Every folder is checked before any is written to.
+    out, study = Path(out), labels and {"sweeps": {str(i): x for i, x in enumerate(labels)}}
+    if study and (stored := manifest.read_manifest(out)):
+        manifest.refuse_if_different(out, stored, study)
+    folders = sweep_folders(out, len(experiments) if study else None)
+    journals = list(map(Journal, folders, experiments))
+    # A finished sweep can be called again where nothing can be written.
+    is_done = all(experiment.finished.all() for experiment in experiments)
+    writing = contextlib.suppress(OSError) if is_done else contextlib.nullcontext()
+    with writing:
+        if study:
+            manifest.claim(out, study)
+        for journal in journals:
+            journal.claim()
+
+    complete(experiments, journals, progress)
+    datasets = [experiment.dataset() for experiment in experiments]
+    if jax.process_index() == 0 and not (is_done and any(j.is_closed for j in journals)):
+        with writing:
+            _save(out, journals, datasets, bool(study))
+    return datasets
+
+
+def _save(out: Path, journals: list[Journal], datasets: list["xr.Dataset"], is_study: bool) -> None:
+    """Write every run that the folder has, which may be more than this call asked for."""
+    whole = [
+        assembled(journal.folder, dataset.attrs) if journal.has_other_runs else dataset
+        for journal, dataset in zip(journals, datasets)
+    ]
+    tiles = sum(len(journal.tiles) for journal in journals)
+    if jax.process_count() > 1:  # the others' tiles are in the table too
+        tiles = sum(len(own_files(journal.folder, "tile")) for journal in journals)
+    save_results(out, whole if is_study else whole[0], tiles)

@@ -1,9 +1,33 @@
-"""Walking through a jaxpr, with another meaning for its operations."""
+"""Walking through a jaxpr: to read it, to give its operations another meaning, or to edit it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+
+def is_jaxpr(value: Any) -> bool:
+    return isinstance(value, Jaxpr | ClosedJaxpr)
+
+
+def opened(jaxpr: Any) -> tuple[Any, list[Any]]:
+    """A jaxpr and its constants, which JAX keeps in two classes up to 0.10 and in one later."""
+    return getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))
+
+
+def inner_jaxprs(equation: Any) -> Iterator[Any]:
+    """The bodies of a loop, the branches of a condition, or the function of a call."""
+    for parameter in equation.params.values():
+        yield from filter(is_jaxpr, parameter if isinstance(parameter, tuple) else [parameter])
+
+
+def equations(jaxpr: Any, skipping: str = "") -> Iterator[Any]:
+    """Every operation at any depth, except within the primitive named `skipping`."""
+    for equation in jaxpr.eqns:
+        yield equation
+        if equation.primitive.name != skipping:
+            for inner in inner_jaxprs(equation):
+                yield from equations(inner, skipping)
 
 
 def interpret(jaxpr: Any, inputs: Sequence[Any], apply: Callable[[Any, list[Any]], Any]) -> Any:
@@ -19,8 +43,8 @@ def interpret(jaxpr: Any, inputs: Sequence[Any], apply: Callable[[Any, list[Any]
     for equation in jaxpr.eqns:
         values = read(equation.invars)
         if equation.primitive.name == "jit":
-            inner = equation.params["jaxpr"]
-            results = interpret(inner.jaxpr, [*inner.consts, *values], apply)
+            inner, constants = opened(equation.params["jaxpr"])
+            results = interpret(inner, [*constants, *values], apply)
         else:
             results = apply(equation, values)
             results = results if equation.primitive.multiple_results else [results]
@@ -33,3 +57,21 @@ def bind(equation: Any, values: Sequence[Any], **changes: Any) -> Any:
     primitive = equation.primitive
     with equation.ctx.manager:
         return primitive.bind(*values, **primitive.get_bind_params(equation.params | changes))
+
+
+def edited(value: Any, edit: Callable[[Any], Any]) -> Any:
+    """`value` with `edit(equation)` in the place of each operation of the jaxprs within it."""
+    if isinstance(value, tuple) and any(map(is_jaxpr, value)):
+        items = [edited(item, edit) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if not is_jaxpr(value):
+        return value
+    jaxpr, _ = opened(value)
+    if jaxpr is not value:
+        return value.replace(jaxpr=edited(jaxpr, edit))
+    return jaxpr.replace(
+        eqns=[
+            edit(old.replace(params={key: edited(item, edit) for key, item in old.params.items()}))
+            for old in jaxpr.eqns
+        ]
+    )

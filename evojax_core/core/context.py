@@ -1,0 +1,43 @@
+"""What an algorithm may read in one step."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.core.domain import Domain
+from evojax_core.core.random import Rng
+from evojax_core.core.ranking import Scores
+from evojax_core.core.tree import select
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What an algorithm may read in one step."""
+
+    domain: Domain
+    rng: Rng
+    generation: Array  # 0 while the initial population is out
+    nfev: Array  # in `update`, this includes the candidates being told
+    budget: Array  # evaluations to plan for
+    constrained: bool
+    best_row: Array  # so far; in `update`, this includes them too
+    x0: Array | None = None  # the user's start points, in `setup` only
+
+    def unscored(self, n: int) -> Scores:
+        """Scores that any evaluated candidate equals or beats."""
+        return Scores.worst(n, self.domain.dtype, self.constrained)
+
+    def start_point(self) -> Array:
+        """Where a distribution starts: at the user's first point, or at a random one."""
+        return (self.domain.inner_point(self.rng) if self.x0 is None else self.x0)[0]
+
+    def with_x0(self, sample: Array) -> Array:
+        """`sample` with the start points in its first rows. Copies of the first are left out."""
+        if self.x0 is None:
+            return sample
+        n = len(self.x0)
+        if n > len(sample):
+            raise ValueError(f"x0 has {n} points, but the population has room for {len(sample)}.")
+        fresh = jnp.any(self.x0 != self.x0[0], axis=1).at[0].set(True)
+        return sample.at[:n].set(select(fresh, self.x0, sample[:n]))

@@ -1,0 +1,52 @@
+"""What evaluating a candidate yields, and how a user's return value is read."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from evojax_core.core.tree import Record
+
+
+class Evaluation(Record):
+    """The one record that goes from an objective to an algorithm's `update`.
+
+    The step handles it as a pytree with a row for each candidate, and `Scores`
+    extends it, so a new field reaches `update` and follows the survivors. A field that a problem
+    does not use is None, which adds nothing to a compiled program or to a saved state.
+    """
+
+    value: Array
+    violation: Array | None = None  # the total over the constraints; 0 where they all hold
+
+
+class WrongResult(ValueError):
+    """A function returned something other than the numbers that were expected of it."""
+
+
+def as_numbers(result: Any, xp: Any) -> Any:
+    """`result` as an array of `xp`, NumPy or `jax.numpy`. What NumPy has masked is NaN."""
+    if isinstance(result, np.ma.MaskedArray) and np.ma.is_masked(result):
+        result = result.astype(float).filled(np.nan)
+    array = xp.asarray(result)
+    if array.dtype.kind in "cSU":
+        kind = "a complex number" if array.dtype.kind == "c" else "text"
+        raise WrongResult(f"The objective and the constraints must be real, but one gave {kind}.")
+    # Python's exact numbers, such as Fraction and Decimal, arrive as objects.
+    return np.vectorize(float, otypes="d")(array) if array.dtype == object else array
+
+
+def one_number(result: Any, xp: Any) -> Any:
+    """What an objective returned for one candidate, as a scalar. One element in an array is one."""
+    if result is None or isinstance(result, tuple | dict | str):
+        remedy = "Does it lack a return?" if result is None else "Return only the value itself."
+        raise WrongResult(
+            f"The objective must return one number, got {type(result).__name__}. {remedy}"
+        )
+    value = as_numbers(result, xp)
+    if value.size != 1:
+        raise WrongResult(
+            f"The objective must return one number, got shape {value.shape}. Combine the values "
+            "into one, as with a sum of squares."
+        )
+    return value.reshape(())

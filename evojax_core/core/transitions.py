@@ -1,0 +1,165 @@
+"""The bodies of `init`, `ask` and `tell`, once their arguments are checked and flat."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_core.core.context import Context
+from evojax_core.core.domain import Domain
+from evojax_core.core.evaluation import Evaluation
+from evojax_core.core.random import Rng, key_words
+from evojax_core.core.ranking import Scores
+from evojax_core.core.space import Space
+from evojax_core.core.state import State
+from evojax_core.core.tree import materialize, select, take
+
+if TYPE_CHECKING:
+    from evojax_core.core.algorithm import Algorithm
+
+EVALS_PER_DIMENSION = 10_000  # the default budget
+# A run's stream has a separate part for each of these, in each generation.
+SETUP, PROPOSE, UPDATE, EVALUATE = range(4)
+_afresh = contextvars.ContextVar("afresh", default=False)
+
+
+@contextlib.contextmanager
+def traced_afresh(wanted: bool) -> Iterator[None]:
+    """Bypass the traces that `jit` keeps, which hold the old values of an operator's globals."""
+    token = _afresh.set(wanted)
+    try:
+        yield
+    finally:
+        _afresh.reset(token)
+
+
+def current(transition: Any) -> Any:
+    """One of the jitted functions below, or its plain form within `traced_afresh`."""
+    return transition.__wrapped__ if _afresh.get() else transition
+
+
+def stream(state: State, part: int) -> Rng:
+    """The random numbers for one part of the current generation."""
+    words = state.key ^ np.uint32(part * 0x3C6EF372)
+    return Rng(words, state.domain.dtype).fold(state.generation)
+
+
+def _bound(algorithm: "Algorithm", domain: Domain) -> "Algorithm":
+    if domain.space.kind not in algorithm.space_kinds:
+        raise ValueError(
+            f"{type(algorithm).__name__} cannot search a {type(domain.space).__name__}; GA can."
+        )
+    if any(jnp.ndim(leaf) for leaf in jax.tree.leaves(algorithm)):
+        raise ValueError("These settings are a stack: map over it with jax.vmap.")
+    return algorithm.suited_to(domain.space).astype(domain.dtype)
+
+
+def _context(state: State, part: int) -> Context:
+    unlimited = state.max_evals == jnp.iinfo(state.max_evals.dtype).max
+    default = min(EVALS_PER_DIMENSION * state.domain.dim, 2**31 - 1)
+    budget = jnp.where(unlimited, default, state.max_evals)
+    constrained = state.best_violation is not None
+    rng = stream(state, part)
+    return Context(
+        state.domain, rng, state.generation, state.nfev, budget, constrained, state.best_row
+    )
+
+
+@partial(jax.jit, static_argnames=("dtype", "constrained"))
+def start(
+    algorithm: "Algorithm",
+    key: Array,
+    space: Space,
+    x0: Array | None,
+    max_evals: Array,
+    dtype: np.dtype,
+    constrained: bool,
+) -> State:
+    domain = Domain.of(space, dtype)
+    algorithm = _bound(algorithm, domain)
+    zero, worst = jnp.zeros((), int), Scores.worst((), dtype, constrained)
+    state = State(
+        key=key_words(key),
+        domain=domain,
+        search=None,
+        best_row=domain.centre,
+        best_f=worst.value,
+        best_violation=worst.violation,
+        told=Scores.worst(algorithm.rows, dtype, constrained),
+        generation=zero,
+        improved_at=zero,
+        nfev=zero,
+        failures=jnp.zeros(algorithm.rows, jnp.int32),
+        max_evals=max_evals,
+        count=jnp.asarray(algorithm.rows, jnp.int32),
+        rows=algorithm.rows,
+        candidates=None,
+    )
+    if x0 is not None:
+        x0 = domain.clip(x0.astype(dtype))
+    elif not domain.bounded:
+        x0 = domain.centre[None]
+    return state.replace(search=algorithm.setup(dataclasses.replace(_context(state, SETUP), x0=x0)))
+
+
+@jax.jit
+def ask(algorithm: "Algorithm", state: State) -> tuple[list[Array], State]:
+    if state.candidates is None:
+        algorithm, ctx = _bound(algorithm, state.domain), _context(state, PROPOSE)
+        x, search = algorithm.propose(state.search, ctx)
+        if x.shape != (state.rows, ctx.domain.dim):
+            raise ValueError(
+                f"{type(algorithm).__name__} proposed shape {x.shape}, but the state was made "
+                f"for {(state.rows, ctx.domain.dim)}."
+            )
+        count = jnp.minimum(algorithm.wanted(search, ctx), state.max_evals - state.nfev)
+        x = ctx.domain.clip(x.astype(ctx.domain.dtype))
+        # A model's candidates are better written straight into their leaves.
+        x = materialize(x) if ctx.domain.bounded else x
+        state = state.replace(search=search, candidates=x, count=count.astype(jnp.int32))
+    assert state.candidates is not None
+    return state.domain.space.unpack(state.candidates), state
+
+
+@jax.jit
+def tell(algorithm: "Algorithm", state: State, evaluation: Evaluation) -> tuple[None, State]:
+    algorithm, x, dtype = _bound(algorithm, state.domain), state.candidates, state.domain.dtype
+    assert x is not None
+    fitness, violation = materialize(evaluation.value.astype(dtype)), evaluation.violation
+    if state.best_violation is not None:
+        violation = jnp.zeros_like(fitness) if violation is None else violation.astype(dtype)
+    scores = Scores.from_evaluation(
+        evaluation.replace(value=fitness, violation=violation), state.active
+    )
+
+    # The first evaluations always give a best, so that `best_f` is the objective at `best_x`.
+    leader = materialize(scores.best())
+    improved = take(scores, leader).beats(state.best) | (state.nfev == 0)
+    best_row, best_f, best_violation = select(
+        improved,
+        take((x, fitness, None if violation is None else violation.clip(0)), leader),
+        (state.best_row, state.best_f, state.best_violation),
+    )
+    state = state.replace(
+        candidates=None,
+        told=scores,
+        best_row=best_row,
+        best_f=best_f,
+        best_violation=best_violation,
+        improved_at=jnp.where(improved, state.generation, state.improved_at),
+        nfev=state.nfev + state.count,
+        failures=state.failures + (state.active & ~jnp.isfinite(fitness)),
+    )
+
+    ctx = _context(state, UPDATE)
+    search = algorithm.update(state.search, x, scores, ctx)
+    if not algorithm.updates_from_part:
+        search = select(state.count == algorithm.wanted(state.search, ctx), search, state.search)
+    return None, state.replace(search=search, generation=state.generation + 1)

@@ -1,0 +1,76 @@
+"""The one cache of programs, which both engines and `run` share."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.packing import Packing
+from evojax_core.core.tree import shapes_of, size_in_bytes
+from evojax_core.engines import devices
+from evojax_core.tracing.memo import Memo
+from evojax_core.tracing.precision import precision
+
+if TYPE_CHECKING:
+    from evojax_core.running.step import Job
+
+T = TypeVar("T")
+# Each holds a few megabytes. Nothing else refers to one, so the memory is freed when it drops out.
+cache: Memo[Any] = Memo(80)
+
+
+class Program:
+    """One structure of job and algorithm: its shapes, and all that was compiled for it."""
+
+    def __init__(self, job: Any, job_shapes: Any, algorithm: Any, dtype: np.dtype, x64: bool):
+        self._job, self._algorithm = job, algorithm
+        self.inputs = list(job_shapes)
+        self.numbers = jax.ShapeDtypeStruct((algorithm.num_leaves,), dtype)
+        self.x64 = x64
+        self._compiled: dict[Hashable, Any] = {}
+        self._lock = threading.Lock()
+
+        def outline(inputs: list[Array], numbers: Array) -> Any:
+            job, algorithm = self.unflatten(inputs, numbers)
+            run = job.begin(algorithm, jnp.zeros(2, jnp.uint32))
+            return run, job.report(algorithm, run)
+
+        run, self.report_shapes = jax.eval_shape(outline, self.inputs, self.numbers)
+        self.runs, self.reports = Packing(run), Packing(self.report_shapes)
+        # A generation's candidates exist only within a step, but need room too.
+        self.run_bytes = size_in_bytes((run, self.report_shapes))
+        self.run_bytes += run.state.rows * size_in_bytes(run.state.best_row)
+        objective = job.unflatten(self.inputs).objective
+        scratch = 0 if objective is None else objective.trace.largest_intermediate()
+        self.step_bytes = self.run_bytes + run.state.rows * scratch * dtype.itemsize
+
+    def unflatten(self, inputs: list[Array], numbers: Array) -> tuple["Job", Algorithm]:
+        return self._job.unflatten(inputs), self._algorithm.unflatten(list(numbers))
+
+    def compiled(self, purpose: Hashable, device: Any, build: Callable[[], T]) -> T:
+        """`build()` in the program's precision and for `device`, once for each `purpose`."""
+        with self._lock:
+            if (purpose, device) not in self._compiled:
+                with jax.enable_x64(self.x64), jax.default_device(device):
+                    self._compiled[purpose, device] = build()
+            return self._compiled[purpose, device]
+
+
+def program_for(job: "Job", algorithm: Algorithm) -> Program:
+    leaves, structure = jax.tree.flatten(job)
+    with precision(job.dtype):
+        shapes, x64 = shapes_of(leaves), jax.enable_x64.value
+        key = structure, shapes, jax.tree.structure(algorithm), job.dtype, x64
+        program = cache.get(key, lambda: Program(*key))
+    memory = devices.device_memory(devices.local_devices()[0])
+    if program.run_bytes > memory / 2:
+        raise MemoryError(
+            f"One run needs {program.run_bytes / 1e9:,.1f} GB, and the device has "
+            f"{memory / 1e9:,.1f} GB. Reduce pop_size, the dimension or the snapshots."
+        )
+    return program

@@ -1,0 +1,308 @@
+"""The one step that every driver takes, and the compiled loop around it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_core.core.algorithm import Algorithm, Survivors, members
+from evojax_core.core.convergence import standstill
+from evojax_core.core.evaluation import Evaluation
+from evojax_core.core.ranking import Scores
+from evojax_core.core.space import Space
+from evojax_core.core.state import State
+from evojax_core.core.stop import Stop
+from evojax_core.core.transitions import EVALUATE, current, start, stream, traced_afresh
+from evojax_core.core.tree import Record, select, spread_over, static, take, when
+from evojax_core.running.history import Log, Recorder
+from evojax_core.running.stopping import Limits
+from evojax_core.tracing.identity import Identity
+from evojax_core.tracing.objective import Objective
+
+FINAL_SAMPLES = 32  # at most; the value of a noisy problem's answer is their mean
+
+
+class Measurement(Record):
+    """The mean of fresh evaluations at a noisy problem's answer."""
+
+    mean: Evaluation
+    samples: Array  # 0 until it is made, which is once, as the run ends
+
+
+class Run(Record):
+    """A run in progress: all that it takes to resume it. What a job does not use is None."""
+
+    state: State
+    stop: Array
+    told_from: Array  # evaluations before the last generation that was told
+    still_for: Array | None = None  # generations; see `convergence.standstill`
+    sample: Array | None = (
+        None  # the last candidates, for the history of a search without survivors
+    )
+    log: Log | None = None
+    tolerances: Array | None = None  # of the equalities that follow their scale
+    measurement: Measurement | None = None
+
+
+class Outcome(Record):
+    """What a run found, as arrays and in the user's sign. `Stop(int(stop))` names the reason."""
+
+    x: Any
+    fun: Array
+    nfev: Array
+    nit: Array
+    stop: Array
+    success: Array
+    feasible: Array
+    violation: Array
+    nfail: Array
+    evals_to_target: Array  # up to the first candidate that reached it; 0 if none did
+
+
+class Job(Record):
+    """Everything about a run but its algorithm and its key."""
+
+    objective: Objective | None  # None for a `host` function
+    space: Space
+    x0: Array | None
+    limits: Limits
+    recorder: Recorder | None
+    dtype: np.dtype = static()
+    sign: float = static()
+    constrained: bool = static()
+    noisy: bool = static()
+    on_cpu: bool = static()
+    mesh: Any = static(None)
+    # What the algorithm computes at present, if it holds code of the user's.
+    revision: Identity | None = static(None)
+
+    @property
+    def final_samples(self) -> Any:
+        """Evaluations held back to measure the answer afresh."""
+        return jnp.clip(self.limits.max_evals // 20, 1, FINAL_SAMPLES) if self.noisy else 0
+
+    def begin(self, algorithm: Algorithm, key: Array) -> Run:
+        max_evals = self.limits.max_evals
+        unlimited = max_evals == jnp.iinfo(max_evals.dtype).max
+        max_evals = jnp.where(unlimited, max_evals, max_evals - self.final_samples)
+        with traced_afresh(self.revision is not None):
+            state = current(start)(
+                algorithm, key, self.space, self.x0, max_evals, self.dtype, self.constrained
+            )
+        run = Run(state, jnp.int32(Stop.running), state.nfev)
+        if self.limits.until_converged:
+            run = run.replace(still_for=jnp.int32(0))
+        if self.objective is not None:
+            run = run.replace(tolerances=self.objective.tolerances(state.domain))
+        if self.noisy:
+            run = run.replace(measurement=Measurement(self._blank(()), state.nfev))
+        if self.recorder is None:
+            return run
+        if algorithm.survivors(state.search) is None:
+            run = run.replace(sample=jnp.zeros((state.rows, self.space.size), self.dtype))
+        return run.replace(log=self.recorder.blank(state, _members(algorithm, state, run.sample)))
+
+    def _blank(self, shape: Any) -> Evaluation:
+        zeros = jnp.zeros(shape, self.dtype)
+        return Evaluation(zeros, zeros if self.constrained else None)
+
+    def untried_starts(self, algorithm: Algorithm, state: State) -> Array | None:
+        """The start points, unless the algorithm's first generation holds them all.
+
+        They are evaluated in rounds of their own before it, which the search does not see.
+        """
+        if self.noisy or (self.x0 is None and state.domain.bounded):
+            return None
+        points = state.domain.centre[None] if self.x0 is None else self.x0.astype(self.dtype)
+        return None if len(points) <= algorithm.starts_proposed else state.domain.clip(points)
+
+    def ask(self, algorithm: Algorithm, run: Run) -> Run:
+        """The run with its next candidates."""
+        old = run.state
+        with traced_afresh(self.revision is not None):
+            _, state = algorithm.ask(old)
+        if (starts := self.untried_starts(algorithm, old)) is not None:
+            if len(starts) > 1:
+                rows = take(starts, jnp.minimum(old.nfev + jnp.arange(old.rows), len(starts) - 1))
+            else:
+                rows = jnp.broadcast_to(starts, (old.rows, self.space.size))
+            left = jnp.minimum(len(starts), old.max_evals) - old.nfev
+            search, x, count = select(
+                old.nfev < len(starts),
+                (old.search, rows, jnp.minimum(left, old.rows).astype(jnp.int32)),
+                (state.search, state.candidates, state.count),
+            )
+            state = state.replace(search=search, candidates=x, count=count)
+        return run.replace(state=state)
+
+    def tell(self, algorithm: Algorithm, run: Run, evaluation: Evaluation) -> Run:
+        """The run after the results of its candidates, with the verdict of the stop rules."""
+        old, still_for, converged = run.state, run.still_for, jnp.bool(False)
+        with traced_afresh(self.revision is not None):
+            state = algorithm.tell(old, evaluation.replace(value=self.sign * evaluation.value))
+        if (starts := self.untried_starts(algorithm, old)) is not None:
+            search, generation = select(
+                old.nfev < len(starts), *((s.search, s.generation) for s in (old, state))
+            )
+            state = state.replace(search=search, generation=generation)
+        if still_for is not None:
+            if algorithm.converges:
+                judged = _members(algorithm, state, old.candidates)
+                still_for, converged = standstill(
+                    still_for, judged, state, algorithm.escapes_collapse
+                )
+            converged |= jnp.all(state.domain.width == 0)  # the space is a single point
+        level = _average(state) if self.noisy else state.best  # one lucky draw reaches no target
+        return run.replace(
+            state=state,
+            stop=self.limits.verdict(state, level, converged),
+            told_from=old.nfev,
+            still_for=still_for,
+            sample=None if run.sample is None else old.candidates,
+        )
+
+    def step(self, algorithm: Algorithm, run: Run) -> Run:
+        run = self.ask(algorithm, run)
+        state, objective, tolerances = run.state, self.objective, run.tolerances
+        assert objective is not None and state.candidates is not None
+        # The candidates of a generation share one key: common random numbers.
+        words, rows = stream(state, EVALUATE).bits(2), spread_over(self.mesh, state.candidates)
+
+        def evaluate(row: Array) -> Evaluation:
+            return objective(self.space, row, words, tolerances)
+
+        if not objective.trace.always_calls_back():
+            return self.tell(algorithm, run, jax.vmap(evaluate)(rows))
+        # The user's Python would see the padding, and pay for it.
+        is_full = state.count == state.rows
+        count = jnp.where(is_full, 0, state.count)
+        results = self._in_turn(lambda i: evaluate(rows[i]), count, state.rows)
+        return self.tell(algorithm, run, when(is_full, lambda _: jax.vmap(evaluate)(rows), results))
+
+    def _in_turn(
+        self, evaluate: Callable[[Array], Evaluation], count: Any, room: int
+    ) -> Evaluation:
+        """`evaluate(i)` for each `i` below `count`, and zeros for the rest of `room`."""
+
+        def enter(i: Array, results: Evaluation) -> Evaluation:
+            return jax.tree.map(lambda column, new: column.at[i].set(new), results, evaluate(i))
+
+        return lax.fori_loop(0, count, enter, self._blank(room))
+
+    def note(self, algorithm: Algorithm, run: Run) -> Run:
+        if self.recorder is None or run.log is None:
+            return run
+        alive = _members(algorithm, run.state, run.sample)
+        return run.replace(log=self.recorder.note(run.log, run.state, alive, self.sign))
+
+    def advance(self, algorithm: Algorithm, run: Run, until: Any, block: int = 1) -> Run:
+        """Step until the run stops or has had `until` generations.
+
+        The loop's test runs once per `block` steps, as on a GPU it may cost a wait for the host.
+        """
+        pads = self.on_cpu and self.mesh is None and self.space.size in algorithm.padded_dims
+
+        def going(run: Run, until: Any) -> Array:
+            return (run.stop == Stop.running) & (run.state.generation < until)
+
+        def steps(run: Run, until: Any) -> Run:
+            def guarded(_: Any, run: Run) -> Run:
+                return select(going(run, until), self.step(algorithm, run), run)
+
+            def body(run: Run) -> Run:
+                if block == 1:
+                    return self.step(algorithm, run)
+                return lax.fori_loop(0, block, guarded, run)
+
+            assert self.objective is not None
+            return self.objective.rewriting.while_loop(
+                lambda run: going(run, until), body, run, self.space.size if pads else None
+            )
+
+        if self.recorder is None:
+            return steps(run, until)
+
+        # The inner loop is the same with or without a history, and so are its bits.
+        def to_next_mark(run: Run) -> Run:
+            assert self.recorder is not None and run.log is not None
+            mark = jnp.maximum(self.recorder.marks[run.log.cursor], run.state.generation)
+            paused = steps(run.replace(log=None), jnp.minimum(until - 1, mark) + 1)
+            return self.note(algorithm, paused.replace(log=run.log))
+
+        return lax.while_loop(lambda run: going(run, until), to_next_mark, run)
+
+    def answer(self, algorithm: Algorithm, run: Run) -> Array:
+        """The flat row to report. Under noise the best draw is luck, so it is not that."""
+        state = run.state
+        if not self.noisy:
+            return state.best_row
+        return state.domain.clip(algorithm.answer(state.search, state.best_row))
+
+    def measure(self, algorithm: Algorithm, run: Run, is_halted: Any = False) -> Run:
+        """The run with its noisy answer measured, if it has ended and that is still to do."""
+        if run.measurement is None or self.objective is None:
+            return run
+        objective, row = self.objective, self.answer(algorithm, run)
+        due = ((run.stop != Stop.running) | is_halted) & (run.measurement.samples == 0)
+        keys = stream(run.state, EVALUATE).bits((FINAL_SAMPLES, 2))
+        count = jnp.where(due, self.final_samples, 0)
+        results = self._in_turn(
+            lambda i: objective(self.space, row, keys[i], run.tolerances), count, FINAL_SAMPLES
+        )
+        counted = jnp.arange(FINAL_SAMPLES) < count
+        mean = jax.tree.map(lambda values: jnp.mean(values, where=counted), results)
+        return run.replace(measurement=select(due, Measurement(mean, count), run.measurement))
+
+    def with_measurement(self, run: Run, mean: Evaluation) -> Run:
+        """The run with a measurement that was made elsewhere."""
+        return run.replace(measurement=Measurement(mean, self.final_samples))
+
+    def conclude(self, algorithm: Algorithm, run: Run) -> Outcome:
+        """The outcome so far. Its `x` is a flat row."""
+        state, stop, x = run.state, run.stop, self.answer(algorithm, run)
+        fun, violation, nfev = self.sign * state.best_f, state.best_violation, state.nfev
+        if run.measurement is not None:  # until it is made, the last generation stands in for it
+            level, mean, samples = _average(state), run.measurement.mean, run.measurement.samples
+            fun, violation = select(
+                samples > 0,
+                (mean.value, mean.violation),
+                (self.sign * level.value, level.violation),
+            )
+            nfev += samples
+        scores = Scores.of(self.sign * fun, violation)
+        reached = self.limits.reached(state.told)
+        first = run.told_from + jnp.argmax(reached).astype(nfev.dtype) + 1
+        on_target = self.limits.reached(scores) | (self.limits.target == -jnp.inf)
+        violation = jnp.zeros_like(fun) if violation is None else violation
+        return Outcome(
+            x=x,
+            fun=fun,
+            nfev=nfev,
+            nit=state.nit,
+            stop=stop,
+            success=scores.feasible & on_target & jnp.logical_not(self.space.is_at_horizon(x)),
+            feasible=violation == 0,
+            violation=violation,
+            nfail=state.nfail,
+            evals_to_target=jnp.where(stop == Stop.target, first, 0),
+        )
+
+    def report(self, algorithm: Algorithm, run: Run) -> dict[str, Any]:
+        """What the drivers bring back to the host: the outcome and the history, by name."""
+        outcome = self.conclude(algorithm, run)
+        report = vars(outcome) | {"x": self.space.values(outcome.x)}
+        if self.recorder is not None and run.log is not None:
+            report |= self.recorder.read(run.log)
+        return report
+
+
+def _members(algorithm: Algorithm, state: State, candidates: Array | None) -> Survivors:
+    return members(algorithm, state.search, candidates, state.told, state.count)
+
+
+def _average(state: State) -> Scores:
+    """The mean score of the last generation's candidates."""
+    return jax.tree.map(lambda key: jnp.mean(key, where=state.active), state.told)

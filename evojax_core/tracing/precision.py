@@ -1,0 +1,142 @@
+"""The entry to tracing: a problem's checked program, and the precision that it can run in."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from evojax_core.core.dtypes import float_dtype
+from evojax_core.core.problem import Problem
+from evojax_core.core.unbounded import Unbounded
+from evojax_core.tracing import conversions
+from evojax_core.tracing.integers import trace_without_wrapping
+from evojax_core.tracing.interpreter import inner_jaxprs, opened
+from evojax_core.tracing.objective import Objective
+from evojax_core.tracing.pitfalls import refuse_pitfalls
+from evojax_core.tracing.remedies import Unfaithful, explain
+from evojax_core.tracing.rewriting import Rewriting
+
+_SINGLE, _DOUBLE = np.dtype("float32"), np.dtype("float64")
+_DRAWS = ("random_bits", "random_gamma", "rng_bit_generator", "rng_uniform")
+_INSPECTED_ROWS = 4096
+
+
+class Traced(NamedTuple):
+    objective: Objective | None  # None for a `host` function
+    dtype: np.dtype
+    note: str = ""  # what limits the precision, if anything does
+
+
+def precision(dtype: np.dtype) -> Any:
+    """The scope in which a driver computes. It is per thread, and leaves the global flag alone."""
+    if dtype == _DOUBLE and not jax.enable_x64.value:
+        conversions.keep_modes_apart()
+    return jax.enable_x64(bool(dtype == _DOUBLE or jax.enable_x64.value))
+
+
+def trace(problem: Problem, dtype: np.dtype) -> Objective:
+    """The problem's program in `dtype`, or an error that says why it has none."""
+    problem.space.rounded(dtype)  # what is wrong with the space is no fault of the function
+    try:
+        return _checked(problem, dtype)
+    except Exception as error:
+        explain(error, problem, dtype)
+
+
+def _checked(problem: Problem, dtype: np.dtype) -> Objective:
+    objective, form = trace_without_wrapping(problem, dtype)
+    refuse_pitfalls(objective, problem, form)
+    inputs = objective.inputs_within(problem.space)
+    return objective.replace(rewriting=Rewriting.suited_to(objective.trace, inputs))
+
+
+def trace_precisely(problem: Problem, wanted: Any) -> Traced:
+    """In the `wanted` dtype, or else in float64 wherever that leaves the function's meaning."""
+    own = problem.space.dtype if isinstance(problem.space, Unbounded) else _DOUBLE
+    dtype = own if wanted is None else float_dtype(wanted)
+    if problem.on_host:
+        return Traced(None, dtype)
+    if dtype == _SINGLE or jax.enable_x64.value:
+        return Traced(trace(problem, dtype), dtype)
+
+    with precision(dtype):
+        problem.space.rounded(dtype)
+        try:
+            objective = _checked(problem, dtype)
+        except Exception as error:
+            if wanted is not None or isinstance(error, Unfaithful):
+                explain(error, problem, dtype)
+            objective = None
+    if objective is None:
+        try:
+            return _in_float32(_checked(problem, _SINGLE), "does not trace in float64")
+        except Exception as error:
+            explain(error, problem, dtype)
+    if (single := _with_other_draws(objective, problem)) is not None:
+        if wanted is None:
+            return _in_float32(single, "would draw other random numbers in float64")
+        if not problem.noisy:
+            raise Unfaithful(
+                f"In float64, {problem.name} draws other numbers from its key than when you call "
+                "it. Leave out dtype, or make the draws outside the function."
+            )
+    return Traced(objective, dtype, _note_on_rounded_data(objective, problem, wanted))
+
+
+def _in_float32(objective: Objective, why: str) -> Traced:
+    return Traced(objective, _SINGLE, f"Computed in float32, because the objective {why}.")
+
+
+def _with_other_draws(objective: Objective, problem: Problem) -> Objective | None:
+    """The trace outside 64-bit mode, if a key gives other numbers there than in `objective`."""
+    if objective.trace.calls(*_DRAWS):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):  # it needs 64-bit mode
+            single = _checked(problem, _SINGLE)
+            return single if _draws(single) != _draws(objective) else None
+    return None
+
+
+def _draws(objective: Objective) -> list[Any]:
+    """The type of each draw, and each seed, of which only 64-bit mode keeps the upper half."""
+    draws = []
+    for equation in objective.trace.equations:
+        if equation.primitive.name in _DRAWS:
+            draws.append(equation.outvars[-1].aval.dtype)
+        elif equation.primitive.name == "random_seed" and isinstance(equation.invars[0], Literal):
+            given: Any = equation.invars[0]
+            seed = np.asarray(given.val, given.aval.dtype)
+            draws.append(int(seed.view(f"u{seed.itemsize}")))
+    return draws
+
+
+def _note_on_rounded_data(objective: Objective, problem: Problem, wanted: Any) -> str:
+    """Say so if `jnp.array` has rounded the data, and refuse if that has ruined them."""
+    bodies = (body for equation in objective.trace.equations for body in inner_jaxprs(equation))
+    data = [*objective.closed_over, *objective.args, *(c for b in bodies for c in opened(b)[1])]
+    note = ""
+    for array in data:
+        if not isinstance(array, jax.Array) or array.dtype != _SINGLE or not array.size:
+            continue
+        rows = np.atleast_1d(array)
+        rows = rows[:: -(-len(rows) // _INSPECTED_ROWS)]
+        rows = np.where(np.isfinite(rows), rows, rows.flat[0]).reshape(len(rows), -1)
+        # Numbers that needed no rounding, such as 2 or 0.25, end in zero bits.
+        is_rounded = (rows.view("u4") & 7).any(axis=0)
+        step, span = np.spacing(abs(rows).max(axis=0)), np.ptp(rows, axis=0)
+        # Large numbers close together, such as timestamps, have lost what tells them apart.
+        ruined = is_rounded & (step > 2**-8) & (span > 0) & (step > 1e-3 * span) & (len(rows) > 3)
+        if ruined.any() and wanted is None:
+            column = ruined.argmax()
+            raise Unfaithful(
+                f"{problem.name} uses a float32 array with values near {rows[0, column]:.7g} that "
+                f"span {span[column]:g}, which jnp.array has rounded to steps of {step[column]:g}. "
+                'Pass the data as NumPy arrays, or give dtype="float32" to use them as they are.'
+            )
+        if is_rounded.any():
+            note = (
+                "The objective's data are float32 arrays, so the answer is good to 7 digits at "
+                "most. NumPy arrays keep all of theirs."
+            )
+    return note
