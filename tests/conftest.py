@@ -8,6 +8,8 @@ import jax
 import matplotlib
 import pytest
 
+import evojax_core as ec
+
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
 _compilations = []
@@ -21,11 +23,15 @@ def _listen(event, duration, **_):
 jax.monitoring.register_event_duration_secs_listener(_listen)
 
 
+def compilations():
+    return len(_compilations)
+
+
 @contextlib.contextmanager
 def compiling_nothing():
-    before = len(_compilations)
+    before = compilations()
     yield
-    assert len(_compilations) == before, "something was compiled"
+    assert compilations() == before, "something was compiled"
 
 
 def spawn(*args, **env):
@@ -43,6 +49,14 @@ def output_of(process):
 
 def simulated_devices(n):
     return {"JAX_NUM_CPU_DEVICES": str(n)}
+
+
+def solve(fn, space=((-5, 5),) * 3, algorithm=ec.DE(30), **options):  # noqa: B008
+    return ec.minimize(fn, space, algorithm=algorithm, **options)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 cpu_only = pytest.mark.skipif(jax.default_backend() != "cpu", reason="promised on a CPU only")

@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import evojax_core as ec
-from evojax_core.command import app
+from evojax_core.command import app, cache
 from evojax_core.command.config import read_config
 from tests.conftest import ROOT, compiling_nothing, cpu_only, output_of, spawn
 
@@ -43,14 +44,24 @@ def test_the_demo_then_report_and_verify(command, tmp_path):
     assert (shown := command("verify", tmp_path)).exit_code == 1 and "0 of 8" in shown.stdout
 
 
-def test_a_second_run_compiles_nothing(tmp_path):
+def test_a_second_run_compiles_nothing_and_the_cache_mends_and_prunes_itself(tmp_path):
     environment = {"XDG_CACHE_HOME": str(tmp_path), "JAX_EXPLAIN_CACHE_MISSES": "1"}
-    misses = []
-    for out in ("first", "second"):
-        process = spawn("-m", "evojax_core", "run", DEMO, "--out", tmp_path / out, **environment)
-        misses.append(process.communicate()[1].count("PERSISTENT COMPILATION CACHE MISS"))
-        assert process.returncode == 0
-    assert misses[0] > 0 == misses[1]
+    (tmp_path / "small.toml").write_text(f"history = false\n{SMALL}")
+
+    def misses(out):
+        line = "-m", "evojax_core", "run", tmp_path / "small.toml", "--out", tmp_path / out
+        process = spawn(*line, **environment)
+        said = process.communicate()[1]
+        assert process.returncode == 0 and "Error reading" not in said
+        return said.count("PERSISTENT COMPILATION CACHE MISS")
+
+    assert misses("first") > 0
+    for entry in (tmp_path / "evojax-core").iterdir():
+        entry.write_bytes(entry.read_bytes()[:99])
+    with (stale := tmp_path / "evojax-core/jit_old-0-cache").open("wb") as file:
+        file.truncate(cache.MAX_BYTES)
+    os.utime(stale, (0, 0))
+    assert misses("second") > 0 == misses("third") and not stale.exists()
 
 
 @pytest.mark.parametrize("path", sorted(DEMO.parent.glob("*.toml")), ids=lambda path: path.stem)
@@ -128,3 +139,38 @@ def test_a_bad_config_is_refused_by_name_before_any_work(run, tmp_path, text, me
 def test_list_shows_problems_and_settings():
     shown = output_of(spawn("-m", "evojax_core", "list"))
     assert all(name in shown for name in (*ec.problems.names(), "LSHADE", "pop_size", "[0, 1]"))
+
+
+def test_the_users_own_files_survive_and_the_reports_are_replaced(run, command, tmp_path):
+    out, config = tmp_path / "out", f"runs = 2\n{SMALL}[grid]\nF = [0.5, 0.8]\n"
+    out.mkdir()
+    for name in ("summary.md", "summary.csv", "heatmap.png"):
+        (out / name).write_text("mine")
+    assert "Kept your summary.md" in run(config).stdout
+    (out / "summary.tex").write_text("mine")  # an edit to a file that the report wrote
+    assert run(config.replace("runs = 2", "runs = 3")).exit_code == 0
+    assert command("report", out).exit_code == 0
+    mine = {path.name for path in out.glob("*.*") if path.read_bytes() == b"mine"}
+    assert mine == {"summary.md", "summary.csv", "summary.tex", "heatmap.png"}
+    assert pd.read_csv(out / "summary-1.csv")["runs"].tolist() == [3, 3]
+    assert not list(out.glob("*-2.*")) and not list(out.glob("convergence-*"))
+
+
+def test_problems_with_like_names_get_a_plot_each(run, tmp_path):
+    (tmp_path / "f.py").write_text("def f(x): return x[0]")
+    entry = '{{ function = "f.py:f", name = "{}", lower = [0], upper = [1], optimum = 0 }}'.format
+    problems = ", ".join(map(entry, ["C+", "C-", "c+"]))
+    text = f'task = "characterize"\nruns = 2\nproblems = [{problems}]\n[algorithm]\nname = "DE"'
+    assert run(text).exit_code == 0
+    assert len({path.name.lower() for path in (tmp_path / "out").glob("convergence*")}) == 3
+
+
+@cpu_only
+def test_an_interrupted_folder_is_reported_and_verified(run, command, tmp_path):
+    run(f"runs = 2\n{SMALL}[grid]\npop_size = [10, 20]\n")
+    (tmp_path / "out/results.nc").unlink()
+    tile = next((tmp_path / "out/tiles").iterdir())
+    left = 4 - len(np.load(tile)["fun"])
+    tile.unlink()
+    assert f"Only {left} of 4 runs" in command("report", tmp_path / "out").stdout
+    assert f"{left} of {left} runs match" in command("verify", tmp_path / "out").stdout

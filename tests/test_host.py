@@ -1,9 +1,14 @@
+import itertools
 import multiprocessing
 import threading
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import rosen
@@ -84,8 +89,8 @@ def test_the_clock_is_read_between_evaluations():
 
 
 def test_wrong_shapes_are_named():
-    with pytest.raises(ValueError, match=r"shape \(\), one number; got \(1,\)"):
-        minimize(ec.host(lambda x: x[:1]))
+    with pytest.raises(ValueError, match=r"one number, got shape \(2,\)"):
+        minimize(ec.host(lambda x: x[:2]))
     with pytest.raises(ValueError, match=r"shape \(12,\).*got \(12, 1\)"):
         minimize(ec.host(lambda x: x[:, :1], vectorized=True))
     with pytest.raises(TypeError, match="use minimize or sweep"):
@@ -115,3 +120,92 @@ def test_a_noisy_function_has_survivors_and_its_answer_measured_again():
     np.testing.assert_array_equal(calls[12 + 12 : 12 + 24], calls[:12])
     np.testing.assert_array_equal(calls[-32:], [fit.x] * 32)
     assert fit.fun == pytest.approx(np.sum(fit.x**2) + 0.4, abs=0.12)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [Fraction, Decimal, np.longdouble, lambda v: [v], lambda v: np.ma.array([[v]]), jnp.asarray],
+)
+def test_any_number_is_read_as_python_would(read):
+    fit = minimize(ec.host(lambda x: read(float(np.float32(rosen(x))))), max_evals=30)
+    assert fit.fun == np.float32(rosen(fit.x))
+
+
+def test_a_masked_value_is_a_failed_evaluation_wherever_it_is_returned():
+    def value(x):
+        return np.ma.sqrt(x[..., 0]) + 1
+
+    for fit in (
+        minimize(ec.host(value)),
+        minimize(ec.host(value, vectorized=True)),
+        minimize(ec.host(lambda rows: list(map(value, rows)), vectorized=True)),
+        minimize(ec.host(lambda x: x[0] + 1), constraints=lambda x: -value(x)),
+    ):
+        assert fit.x[0] >= 0 and fit.fun >= 1
+    x, state = DE.ask(DE.init(jax.random.key(0), BOUNDS))
+    assert DE.tell(state, value(np.asarray(x))).nfail == (x[:, 0] < 0).sum() > 0
+
+
+@pytest.mark.parametrize("kind", [StopIteration, StopAsyncIteration, GeneratorExit, SystemExit])
+@pytest.mark.parametrize("way", ["alone", "executor", "vectorized", "constraint"])
+def test_every_exception_arrives(kind, way):
+    calls = itertools.count()
+
+    def fn(x):
+        if next(calls) >= 20:
+            raise kind("no more batches")
+        return rosen(x.T)
+
+    with ThreadPoolExecutor(2) as pool:
+        marked = ec.host(fn, pool if way == "executor" else None, way == "vectorized")
+        problem = ec.Problem(marked, BOUNDS)
+        if way == "constraint":
+            problem = ec.Problem(rosen, BOUNDS, constraints=marked)
+        for driver in (partial(ec.minimize, callback=lambda fit: False), ec.sweep):
+            with pytest.raises(kind, match="no more batches"):
+                driver(problem, algorithm=DE, max_evals=500)
+
+
+@pytest.mark.parametrize("space", [BOUNDS, {"v": ec.Box(-2, 2, 3)}], ids=["vector", "dict"])
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_each_call_has_its_own_x(space, vectorized):
+    def spoiling(x):
+        vector = x.pop("v") if isinstance(x, dict) else x
+        assert abs(vector).max() <= 2
+        value = -rosen(vector.T)
+        vector[...] = 99
+        return value
+
+    fn = ec.host(spoiling, vectorized=vectorized)
+    fit = ec.minimize(fn, space, algorithm=DE, constraints=[spoiling] * 2, max_evals=50)
+    assert fit.fun == spoiling(fit.x)
+
+
+def test_an_integer_coordinate_is_pythons():
+    fit = ec.minimize(
+        ec.host(lambda p: 10 ** p["k"]), {"k": ec.Box(-3, 30, integer=True)}, algorithm=DE
+    )
+    assert fit.fun == 1e-3
+
+
+def test_ctrl_c_keeps_what_workers_finished_out_of_order():
+    order, others_done = itertools.count(), threading.Barrier(2)
+
+    def fn(x):
+        place = next(order)
+        if place == 0:
+            others_done.wait(30)
+            raise KeyboardInterrupt
+        return -float(place)
+
+    class Pool(ThreadPoolExecutor):
+        def submit(self, *args):
+            future = super().submit(*args)
+            if next(submitted) == 11:
+                future.add_done_callback(lambda _: others_done.wait(30))
+            return future
+
+    submitted = itertools.count()
+    with Pool(2) as pool:
+        fit = minimize(ec.host(fn, pool))
+    assert (fit.stop, fit.nfev, fit.nfail, fit.fun) == ("interrupted", 11, 0, -11)

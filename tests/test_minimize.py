@@ -86,11 +86,6 @@ def test_an_untraceable_objective_is_pointed_to_host(fn):
         minimize(fn)
 
 
-def test_an_objective_of_the_wrong_shape_is_refused():
-    with pytest.raises(ValueError, match=r"shape \(\), one number; got \(1,\)"):
-        minimize(lambda x: x[:1])
-
-
 def test_numpy_data_that_a_function_refers_to_may_change_or_serve_both_precisions():
     centre = np.zeros(3)
 
@@ -128,13 +123,6 @@ def test_a_changed_number_takes_effect_however_it_is_reached(way):
     names["offset"] = names["table"]["offset"] = names["settings"].offset = 5.0
     names["by_default"].__defaults__, names["by_attribute"].offset = (5.0,), 5.0
     assert minimize(fn).fun == pytest.approx(5, abs=1e-3)
-
-
-def test_a_function_of_constants_is_traced_once(monkeypatch):
-    exec(SOURCE, names := {})
-    first = minimize(names["by_helper"])
-    monkeypatch.setattr(jax, "make_jaxpr", None)
-    assert minimize(names["by_helper"]).fun == first.fun
 
 
 def test_a_changed_closure_takes_effect():
@@ -211,7 +199,7 @@ def test_a_noisy_answer_is_no_lucky_draw(algorithm):
         # The factor keeps common random numbers from cancelling the noise.
         return bowl(x) + 0.4 + 0.2 * jnp.sum(jax.random.normal(key, (3,)) * jnp.cos(40 * x))
 
-    results = ec.sweep(ec.Problem(noisy, BOUNDS, noisy=True), algorithm, runs=12, max_evals=8000)
+    results = ec.sweep(ec.Problem(noisy, BOUNDS, noisy=True), algorithm, runs=48, max_evals=8000)
     true = ((results["x"] - 1) ** 2).sum("coordinate") + 0.4
     assert abs((results["fun"] - true).mean()) < 0.05 and true.median() < 0.55
     assert (results["nfev"] <= 8000).all()

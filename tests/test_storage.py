@@ -1,7 +1,6 @@
 import errno
 import json
 import os
-import shutil
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ import xarray as xr
 import evojax_core as ec
 from evojax_core.engines import compiled, engine, hosted
 from evojax_core.sweeps import journal
-from tests.conftest import cpu_only, output_of, simulated_devices, spawn
+from tests.conftest import contents, cpu_only, output_of, simulated_devices, spawn
 from tests.zoo import ZOO, every_algorithm, name_of
 
 KEY, VERSION_1 = jax.random.key(0), Path(__file__).parent / "data/version_1"
@@ -37,10 +36,6 @@ def sweep(out=None, fn=distance, data=DATA, algorithm=None, **options):
     return ec.sweep(
         ec.Problem(fn, ec.Box(-2, 2, 3), (data,)), algorithm or ec.DE(10), out=out, **options
     )
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture
@@ -123,7 +118,7 @@ def test_a_host_function_is_known_by_its_code_and_data_but_not_its_log(tmp_path)
 
     sweep(tmp_path, simulator(DATA), max_generations=2)
     sweep(tmp_path, simulator(DATA.copy()), max_generations=2)
-    assert len(calls) == 6 * 30
+    assert len(calls) == 6 * 30 + 4  # the second call tests four stored points
     for change in ({"fn": simulator(2 * DATA)}, {"fn": ec.host(distance)}, {"data": 2 * DATA}):
         with pytest.raises(ec.StorageError, match=r"(objective|data) was"):
             sweep(tmp_path, **{"fn": simulator(DATA), "max_generations": 2} | change)
@@ -170,10 +165,10 @@ def test_damaged_and_newer_files_get_clear_errors(tmp_path):
     stored.write_bytes(stored.read_bytes().replace(results["fun"].values.tobytes(), bytes(48)))
     with pytest.raises(ec.StorageError, match="damaged"):
         ec.load_results(tmp_path)
-    results.assign_attrs(format_version=2).to_netcdf(tmp_path / "newer.nc")
-    (tmp_path / "experiment.json").write_text(json.dumps({"format_version": 2}))
+    results.assign_attrs(format_version=3).to_netcdf(tmp_path / "newer.nc")
+    (tmp_path / "experiment.json").write_text(json.dumps({"format_version": 3}))
     for opening in (lambda: ec.load_results(tmp_path / "newer.nc"), lambda: sweep(tmp_path)):
-        with pytest.raises(ec.StorageError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(ec.StorageError, match=r"format version 3.*Upgrade"):
             opening()
 
 
@@ -273,23 +268,3 @@ def test_a_models_state_passes_through_save_and_through_orbax(tmp_path):
         checkpointer.wait_until_finished()
         restored = checkpointer.restore(tmp_path / "orbax", {"es": fresh, "step": 0})
     same(restored, {"es": state, "step": 7})
-
-
-def test_a_folder_of_version_1_opens(tmp_path, work):
-    stored = ec.load_results(VERSION_1 / "sweep")
-    assert stored["best_f"].dims == ("F", "run", "generation")
-    np.testing.assert_allclose(stored["fun"], ((stored["x"] - DATA) ** 2).sum("coordinate"))
-    # Resuming needs the JAX and the device that began the sweep, so pose as those.
-    sweep(tmp_path, runs=1)
-    shutil.rmtree(tmp_path / "tiles")
-    shutil.copytree(VERSION_1 / "sweep/tiles", tmp_path / "tiles")
-    manifests = [
-        json.loads((f / "experiment.json").read_text()) for f in (tmp_path, VERSION_1 / "sweep")
-    ]
-    assert {k for k in manifests[1] if manifests[0][k] != manifests[1][k]} <= {
-        "jax",
-        "device",
-        "objective",
-    }
-    work["limit"] = 0
-    xr.testing.assert_equal(sweep(tmp_path), stored)

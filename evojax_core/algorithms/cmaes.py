@@ -25,6 +25,7 @@ from evojax_core.operators.matrices import factor_and_solve, product
 
 INITIAL_SHARE = 0.2  # of the box, for the first step size
 _WIDEST_SHARE = 0.25  # beyond it most samples fold back, and selection learns nothing
+_BLIND_GROWTH = 1.1  # of the step size in each generation, while every evaluation has failed
 _LOW_RANK_DIM = 64
 
 
@@ -132,7 +133,10 @@ class _CovarianceAdaptation(Algorithm):
             jnp.append(c_mu * w_active, c_1),
             jnp.vstack([z, path_c]),
         )
-        search = Gaussian(fold(centre, domain), centre, growth * factor, path_sigma, path_c, z)
+        # Until a value is finite, selection is random and would shrink the distribution.
+        widened = (_BLIND_GROWTH if domain.bounded else 1) * search.factor
+        factor = jnp.where(ctx.best.value < jnp.inf, growth * factor, widened)
+        search = Gaussian(fold(centre, domain), centre, factor, path_sigma, path_c, z)
         return _within_limits(search, domain, rates.mu_eff)
 
     def _rates(self, n: int, size: Any, dtype: Any) -> Rates:

@@ -22,6 +22,7 @@ class Context:
     budget: Array  # evaluations to plan for
     constrained: bool
     best_row: Array  # so far; in `update`, this includes them too
+    best: Scores  # of that row
     x0: Array | None = None  # the user's start points, in `setup` only
 
     def unscored(self, n: int) -> Scores:

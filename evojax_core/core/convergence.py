@@ -61,10 +61,10 @@ def standstill(
 ) -> tuple[Array, Any]:
     """The careful test that ends a whole run: the new count of still generations, and the verdict.
 
-    A generation is still if its members agree and it did not improve on a finite best value.
+    A generation is still if its members agree, have a finite value, and did not improve the best.
     """
     met, close, tied = _agreement(members, state.domain)
-    still = (met | tied) & (members.count > 1) & jnp.isfinite(state.best_f)
+    still = (met | tied) & (members.count > 1) & jnp.isfinite(members.scores.value[0])
     still &= state.improved_at < state.nit
     if escapes_collapse:  # copies of one point show only that no mutation happened
         generations = jnp.where(still, generations + ~met, 0)

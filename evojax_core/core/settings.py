@@ -183,7 +183,7 @@ def has_users_code(value: Any) -> bool:
     if type(value) is tuple:
         return any(map(has_users_code, value))
     named = value if inspect.isfunction(value) else type(value)
-    if named.__module__.split(".")[0] not in _TRUSTED or "<locals>" in named.__qualname__:
+    if str(named.__module__).split(".")[0] not in _TRUSTED or "<locals>" in named.__qualname__:
         return True
     parts = vars(value).values() if isinstance(value, Settings) else ()
     return any(map(has_users_code, parts))

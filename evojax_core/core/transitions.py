@@ -68,7 +68,14 @@ def _context(state: State, part: int) -> Context:
     constrained = state.best_violation is not None
     rng = stream(state, part)
     return Context(
-        state.domain, rng, state.generation, state.nfev, budget, constrained, state.best_row
+        state.domain,
+        rng,
+        state.generation,
+        state.nfev,
+        budget,
+        constrained,
+        state.best_row,
+        state.best,
     )
 
 

@@ -95,7 +95,9 @@ class HostEngine(Engine):
         report, answer, samples = reported(None)
         if self._job.noisy and is_final:
             is_running = report["stop"] == Stop.running
-            last.results = last.results if last.results and not is_running else [None] * samples
+            last.results = (
+                last.results if last.results and not is_running else [None] * int(samples)
+            )
             copies = [np.repeat(array[None], samples, axis=0) for array in answer]
             self._function.fill(copies, last.results, Halt())
             report = reported(np.mean(np.array(last.results), axis=0, dtype=self._job.dtype))[0]

@@ -5,7 +5,6 @@ wrap around in silence. Where the bounds allow that, such a coordinate is passed
 """
 
 import contextlib
-import math
 from typing import Any
 
 import jax
@@ -22,6 +21,11 @@ def trace_without_wrapping(problem: Problem, dtype: np.dtype) -> tuple[Objective
     """`trace_faithfully`, with floats in the place of any integer coordinates that could wrap."""
     candidate = problem.space.candidate_types(dtype)
     integers = [i for i, kind in enumerate(candidate) if kind.dtype.kind == "i" and not kind.shape]
+    if problem.space.kind == "permutation":
+        # JAX divides 32-bit integers in float32, even in its 64-bit mode.
+        widest = jax.ShapeDtypeStruct((problem.dim,), jax.dtypes.canonicalize_dtype(int))
+        with contextlib.suppress(TypeError):
+            return trace_faithfully(problem, dtype, (widest,))
     if problem.space.kind != "box" or not integers:
         return trace_faithfully(problem, dtype, candidate)
 
@@ -36,41 +40,31 @@ def trace_without_wrapping(problem: Problem, dtype: np.dtype) -> tuple[Objective
         if "negative power" not in str(error):
             raise
     else:
-        if not (hazard := _hazard(found[0], problem)):
+        if not _may_wrap(found[0], problem):
             return found
-        if found[0].trace.calls("rem") and "hold" in hazard:  # a remainder needs every digit
-            raise _refusal(problem, hazard)
     chosen: list[int] = []
     for index in integers:
         with contextlib.suppress(TypeError, IndexError):  # an index has to stay an integer
             with_floats([*chosen, index])
             chosen.append(index)
     found = with_floats(chosen)
-    if hazard := _hazard(found[0], problem):
-        raise _refusal(problem, hazard)
+    if _may_wrap(found[0], problem):
+        raise _refusal(problem)
     return found
 
 
-def _refusal(problem: Problem, hazard: str) -> Unfaithful:
-    return Unfaithful(
-        f"Within its bounds, an integer coordinate of {problem.name} can give {hazard}, where JAX "
-        "wraps around and Python does not. Write that power or product in floats, as in 10.0**n, "
-        "or wrap the function in evojax_core.host(fn)."
-    )
-
-
-def _hazard(objective: Objective, problem: Problem) -> str | None:
-    found = []
-
-    def visit(equation: Any, operands: list[ranges.Range], result: ranges.Range) -> None:
-        name, dtype = equation.primitive.name, equation.outvars[0].aval.dtype
-        if getattr(dtype, "kind", "key") != "i" or not result.varies:
-            return
-        if name == "pow" and -math.inf < operands[1].low < 0:
-            found.append("a negative exponent")
-        elif name != "convert_element_type" and result.magnitude < math.inf:
-            found.extend([] if ranges.fits(result, dtype) else [f"more than {dtype} can hold"])
+def _may_wrap(objective: Objective, problem: Problem) -> bool:
+    def visit(equation: Any, operands: list[ranges.Range]) -> None:
+        if equation.primitive.name == "rem" and operands[0].wraps:
+            raise _refusal(problem)  # a remainder needs digits that a float would drop
 
     inputs = objective.inputs_within(problem.space.rounded(objective.dtype))
-    ranges.walk(objective.trace.jaxpr, inputs, visit, into_loops=True)
-    return found[0] if found else None
+    return any(output.wraps for output in ranges.walk(objective.trace.jaxpr, inputs, visit))
+
+
+def _refusal(problem: Problem) -> Unfaithful:
+    return Unfaithful(
+        f"Within its bounds, an integer coordinate of {problem.name} can give a negative exponent "
+        "or an integer that overflows, where JAX wraps around and Python does not. Write that "
+        "power or product in floats, as in 10.0**n, or wrap the function: evojax_core.host(fn)."
+    )

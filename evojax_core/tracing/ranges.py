@@ -1,7 +1,7 @@
 """Interval arithmetic on a jaxpr: how large its numbers can be, given the bounds and the data."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,53 +17,65 @@ _MOVES = {
 
 
 class Range(NamedTuple):
-    """All the numbers of an array lie within it. `varies` says that they depend on a candidate."""
+    """All the numbers of an array lie within it."""
 
     low: float = -math.inf
     high: float = math.inf
-    varies: bool = False
+    varies: bool = False  # with the candidate
+    wraps: bool = False  # whether it may come from a signed integer that has overflowed
 
     @property
     def magnitude(self) -> float:
         return max(-self.low, self.high)
 
 
-Visitor = Callable[[Any, list[Range], Range], None]
+def walk(
+    jaxpr: Any, inputs: Sequence[Any], visit: Callable[[Any, list[Range]], None] | None = None
+) -> list[Range]:
+    """The ranges of the outputs, for inputs that are ranges or arrays.
 
-
-def walk(jaxpr: Any, inputs: Sequence[Any], visit: Visitor, into_loops: bool = False) -> None:
-    """Call `visit(equation, operands, result)` for each operation, with the result before it wraps.
-
-    The inputs are ranges or arrays. `into_loops` adds the first pass through each loop, and the
-    branches of each condition; that can find a fault, but does not prove that there is none.
+    `visit(equation, operands)` sees each operation outside loops and conditions. Nothing is known
+    of what those give, except that a wrap in their first pass is noticed.
     """
 
     def apply(equation: Any, values: list[Any]) -> Any:
         operands = list(map(_range_of, values))
+        if visit is not None:
+            visit(equation, operands)
         varies = any(operand.varies for operand in operands)
         if equation.primitive.multiple_results:
-            for body in inner_jaxprs(equation) if into_loops else ():
-                inner, constants = opened(body)
-                skipped = len(operands) - len(inner.invars)
-                if body is not equation.params.get("cond_jaxpr") and skipped >= 0:
-                    walk(inner, [*constants, *operands[skipped:]], visit, into_loops)
-            return [Range(varies=varies)] * len(equation.outvars)
-        ends = _ends(equation, operands)
-        result = (
-            Range(varies=varies) if np.isnan(ends).any() else Range(min(ends), max(ends), varies)
-        )
-        visit(equation, operands, result)
-        return result if fits(result, equation.outvars[0].aval.dtype) else Range(varies=varies)
+            wraps = any(each.wraps for each in [*operands, *_first_pass(equation, operands)])
+            return [Range(varies=varies, wraps=wraps)] * len(equation.outvars)
+        if equation.primitive.name == "select_n" and operands[0][:2] in ((0, 0), (1, 1)):
+            return operands[1 + int(operands[0].low)]
+        ends, dtype = _ends(equation, operands), equation.outvars[0].aval.dtype
+        result = Range() if np.isnan(ends).any() else Range(min(ends), max(ends))
+        is_signed = getattr(dtype, "kind", "key") == "i"
+        # A constant that wraps does so in the user's own call too.
+        wraps = any(operand.wraps for operand in operands) and (varies or is_signed)
+        if not _fits(result, dtype):
+            is_arithmetic = is_signed and equation.primitive.name != "convert_element_type"
+            result, wraps = Range(), wraps or (is_arithmetic and result.magnitude < math.inf)
+        return result._replace(varies=varies, wraps=wraps)
 
     with np.errstate(all="ignore"):
-        interpret(jaxpr, inputs, apply)
+        return list(map(_range_of, interpret(jaxpr, inputs, apply)))
 
 
-def fits(numbers: Range, dtype: Any) -> bool:
+def _first_pass(equation: Any, operands: list[Range]) -> Iterator[Range]:
+    """A body or a branch takes the last of the operands."""
+    for body in inner_jaxprs(equation):
+        inner, constants = opened(body)
+        skipped = len(operands) - len(inner.invars)
+        if body is not equation.params.get("cond_jaxpr") and skipped >= 0:
+            yield from walk(inner, [*constants, *operands[skipped:]])
+
+
+def _fits(numbers: Range, dtype: Any) -> bool:
     """Whether `dtype` holds them all without wrapping around."""
     kind = getattr(dtype, "kind", "key")
     if kind in ("i", "u"):
-        return np.iinfo(dtype).min <= numbers.low and numbers.high <= np.iinfo(dtype).max
+        return np.iinfo(dtype).min <= numbers.low and numbers.high < np.iinfo(dtype).max + 1
     return kind in ("f", "b")
 
 
@@ -85,7 +97,7 @@ def _ends(equation: Any, operands: list[Range]) -> Any:
     if name in _MOVES:
         return np.concatenate(ends)
     if made.dtype == bool:
-        return [0, 1]
+        return [0, 0] if name == "ne" and not np.any(ends) else [0, 1]
     is_whole = getattr(made.dtype, "kind", "key") in "iu"
     match name, ends:
         case "select_n", [_, *cases]:
@@ -117,9 +129,11 @@ def _ends(equation: Any, operands: list[Range]) -> Any:
             return _with_zero(a) ** 2
         case "integer_pow", [a] if params["y"] >= 0:
             return _with_zero(a) ** params["y"]
-        case "pow", [a, b] if is_whole and np.isfinite(np.append(a, b)).all():
-            largest = min(max(abs(a)) ** max(b[1], 0), 1e300)
-            return [0 if a[0] >= 0 else -largest, largest]
+        # JAX raises an integer to a power by looking at each bit of the exponent.
+        case "and", [a, b] if b[0] >= 0:
+            return [0, min(a[1], b[1]) if a[0] >= 0 else b[1]]
+        case "shift_right_logical", [a, b] if a[0] >= 0:
+            return np.floor(a / 2 ** b[::-1])
         case "shift_left", [a, b]:
             return np.outer(a, 2 ** np.minimum(b, 900)).ravel()
         case "reduce_sum", [a]:

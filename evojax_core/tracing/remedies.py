@@ -23,9 +23,10 @@ class Unfaithful(ValueError):
 
 def explain(error: Exception, problem: Problem, dtype: np.dtype) -> NoReturn:
     """Raise `error` again, or a better one, with the remedy that fits its cause."""
-    if isinstance(error, Unfaithful | WrongResult):
-        raise error
     cause = str(error).partition("\n")[0]
+    is_overrun = isinstance(error, IndexError) and "out of" in cause
+    if is_overrun or isinstance(error, Unfaithful | WrongResult):
+        raise error
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         remedy = _remedy_for_jax(error, cause)
     elif (own := _error_of_own_call(problem, dtype)) is None:

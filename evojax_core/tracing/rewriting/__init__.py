@@ -54,7 +54,7 @@ class Rewriting:
 def _angles_are_small(trace: Trace, inputs: Sequence[Any]) -> bool:
     angles = []
 
-    def visit(equation: Any, operands: list[ranges.Range], _: ranges.Range) -> None:
+    def visit(equation: Any, operands: list[ranges.Range]) -> None:
         if equation.primitive.name in ("sin", "cos"):
             angles.append(operands[0].magnitude)
 

@@ -1,0 +1,43 @@
+"""The memory of a process that solves one new objective after another.
+
+python -m bench.memory
+"""
+
+import argparse
+import gc
+
+import jax
+import jax.numpy as jnp
+
+import evojax_core as ec
+from bench.timing import machine, memory
+
+BOX, BUDGET = ec.Box(-5, 5, 3), {"max_generations": 5}
+
+
+def solve(number, driver):
+    """A constant in the function makes each of these a new program."""
+    problem = ec.Problem(lambda x: jnp.sum(jnp.cos(x) + (x - number / 1000) ** 2), BOX)
+    if driver == "run":
+        ec.run(problem, ec.DE(10), jax.random.key(0), **BUDGET).fun.block_until_ready()
+    elif driver == "sweep":
+        ec.sweep(problem, ec.DE(10), runs=2, **BUDGET)
+    else:
+        ec.minimize(problem, algorithm=ec.DE(10), **BUDGET)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--objectives", type=int, default=500)
+    parser.add_argument("--drivers", nargs="+", default=["minimize", "sweep", "run"])
+    args = parser.parse_args()
+    print(f"{machine()}\nobjectives  resident MB")
+    for number in range(1, args.objectives + 1):
+        solve(number, args.drivers[number % len(args.drivers)])
+        if number == 1 or number % 50 == 0:
+            gc.collect()
+            print(f"{number:10}{memory('VmRSS'):13.0f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""A seed's draws stay the same from release to release.
+
+tests/data/golden.json holds the first generations of each named algorithm as release 0.1.0 gave
+them. If a change must alter them, raise `DRAWS_VERSION` and say so in the changelog; then
+`python -m tests.test_golden` writes the file again. The default is not pinned, as it may improve.
+"""
+
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import evojax_core as ec
+from evojax_core.core.random import DRAWS_VERSION
+from tests.conftest import ROOT
+
+GOLDEN, GENERATIONS = ROOT / "tests/data/golden.json", 5
+NARROW, PADDED = ec.Box([-2, 0, -1], [3, 4, 1]), ec.Box(-2, 3, 26)
+CASES = {
+    "DE": (ec.DE(10), NARROW),
+    "DE, padded": (ec.DE(10), PADDED),
+    "DE, best/2/exp": (ec.DE(10, (0.4, 0.9), strategy="best/2/exp", repair="redraw"), NARROW),
+    "DE, pbest": (ec.DE(10, strategy="current-to-pbest/1/bin", sampling="latin"), NARROW),
+    "JADE": (ec.JADE(10), NARROW),
+    "SHADE": (ec.SHADE(10), PADDED),
+    "LSHADE": (ec.LSHADE(12), NARROW),
+    "ES": (ec.ES(14), NARROW),
+    "ES, comma": (ec.ES(14, scheme="comma", step_sizes="one"), PADDED),
+    "GA": (ec.GA(10), NARROW),
+    "GA, sbx": (ec.GA(10, crossover="sbx", mutation="polynomial", selection="rank"), PADDED),
+    "GA, bits": (ec.GA(10), ec.Bits(12)),
+    "GA, permutation": (ec.GA(10), ec.Permutation(7)),
+    "CMAES": (ec.CMAES(), NARROW),
+    "SepCMAES": (ec.SepCMAES(), PADDED),
+    "OpenES": (ec.OpenES(10), NARROW),
+    "PGPE": (ec.PGPE(10), NARROW),
+    "SNES": (ec.SNES(), NARROW),
+    # This one goes on for long enough to start again.
+    "Restart": (ec.Restart(ec.GA(6), patience=1), NARROW),
+    "IPOP": (ec.IPOP(doublings=1), NARROW),
+    "BIPOP": (ec.BIPOP(doublings=1), NARROW),
+}
+
+
+def objective(x):
+    x = x.astype(float)
+    return jnp.sum(jnp.sqrt(jnp.arange(1, len(x) + 1)) * (x - 0.3) ** 2) + x[0] * x[-1] / 3
+
+
+def first_generations(name):
+    """The members' mean, spread and best value in each generation, and the best point."""
+    algorithm, space = CASES[name]
+    budget = {"max_evals": 300, "max_generations": 40 if name == "Restart" else GENERATIONS}
+    fit = ec.minimize(objective, space, algorithm=algorithm, seed=7, run=3, history=True, **budget)
+    curves = {key: fit.history[key].values[-6:].tolist() for key in ("best_f", "mean_f", "spread")}
+    # In float32 a uniform number takes one word and not two, so those are other draws.
+    x, _ = algorithm.ask(algorithm.init(ec.run_key(7, 3), space))
+    return curves | {"x": fit.x.astype(float).tolist(), "float32": np.array(x[-1], float).tolist()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_first_generations(name):
+    golden = json.loads(GOLDEN.read_text())[name]
+    for key, found in first_generations(name).items():
+        tolerance = 1e-5 if key == "float32" else 1e-10
+        np.testing.assert_allclose(found, golden[key], tolerance, tolerance, err_msg=key)
+
+
+def test_every_named_algorithm_is_pinned_for_the_present_draws():
+    public = {getattr(ec, name) for name in ec.__all__ if name[0].isupper()}
+    named = {kind for kind in public if issubclass(kind, ec.Algorithm)}
+    assert named - {type(case[0]) for case in CASES.values()} == {ec.Algorithm, ec.Portfolio}
+    assert json.loads(GOLDEN.read_text())["draws"] == DRAWS_VERSION
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    lines = [f'"{name}": {json.dumps(first_generations(name))}' for name in CASES]
+    GOLDEN.write_text(f'{{"draws": {DRAWS_VERSION},\n' + ",\n".join(lines) + "}\n")
