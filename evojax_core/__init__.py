@@ -15,7 +15,7 @@ from evojax_core.algorithms.gradient_es import PGPE, OpenES
 from evojax_core.algorithms.portfolio import Portfolio
 from evojax_core.algorithms.restarts import BIPOP, IPOP, Restart
 from evojax_core.algorithms.snes import SNES
-from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.algorithm import Algorithm, Survivors
 from evojax_core.core.box import Box
 from evojax_core.core.constraints import equality
 from evojax_core.core.context import Context
@@ -99,6 +99,7 @@ __all__ = [
     "State",
     "Stop",
     "StorageError",
+    "Survivors",
     "Unbounded",
     "__version__",
     "best_settings",

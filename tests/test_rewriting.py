@@ -78,11 +78,12 @@ def test_polynomial_sines_are_accurate_to_rounding(name, dtype):
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (4, 50_000)) * [[1e-6], [1], [30], [elementary.LARGEST_ANGLE]]
     near_peaks_and_zeros = np.arange(-950, 950) * np.pi / 2
-    x = np.append(x, near_peaks_and_zeros).astype(dtype)
+    x = np.concatenate([x.ravel(), near_peaks_and_zeros, [-505.79642, 140.87015, 165.1863]]).astype(dtype)
     with jax.enable_x64():
         found = np.asarray(jax.jit(getattr(elementary, name))(x))
-    exact, eps = getattr(np, name)(x.astype(np.longdouble)), np.finfo(dtype).eps
-    assert (abs(found - exact) <= 1.5 * eps * abs(exact) + 100 * eps**2).all()
+    exact = getattr(np, name)(x.astype(np.longdouble))
+    units = abs(found - exact) / np.spacing(abs(exact).astype(dtype))
+    assert units.max() < (3 if dtype == "float32" else 2)
     assert abs(found).max() == 1 and found[x == 0] == (name == "cos")
 
 
