@@ -22,6 +22,9 @@ def solve(number, driver):
         ec.run(problem, ec.DE(10), jax.random.key(0), **BUDGET).fun.block_until_ready()
     elif driver == "sweep":
         ec.sweep(problem, ec.DE(10), runs=2, **BUDGET)
+    elif driver == "host":  # here it is the operator that is new
+        de = ec.DE(10, repair=lambda x, *_: x * (1 - number / 1e6))
+        ec.minimize(ec.host(lambda x: x @ x), BOX, algorithm=de, **BUDGET)
     else:
         ec.minimize(problem, algorithm=ec.DE(10), **BUDGET)
 
@@ -29,7 +32,7 @@ def solve(number, driver):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--objectives", type=int, default=500)
-    parser.add_argument("--drivers", nargs="+", default=["minimize", "sweep", "run"])
+    parser.add_argument("--drivers", nargs="+", default=["minimize", "sweep", "run", "host"])
     args = parser.parse_args()
     print(f"{machine()}\nobjectives  resident MB")
     for number in range(1, args.objectives + 1):

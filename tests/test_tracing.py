@@ -1,5 +1,6 @@
 """A traced objective computes what the user's own call does, or is refused with the cause."""
 
+import gc
 import itertools
 import math
 import random
@@ -9,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import io_callback
+from jax.extend.backend import get_backend
 
 import evojax_core as ec
+from evojax_core.engines import programs
+from evojax_core.tracing.memo import Memo
 from evojax_core.tracing.rewriting import costly, padding
 from tests.conftest import compiling_nothing, solve
 
@@ -332,3 +336,19 @@ def test_rewriting_falls_back_to_the_plain_program_and_can_be_switched_off(monke
     used.clear()
     monkeypatch.setenv("EVOJAX_CORE_REWRITE", "0")
     assert run(0.5) == pytest.approx(expected) and not used
+
+
+def test_a_program_that_drops_out_of_the_cache_is_freed(monkeypatch):
+    """`bench.memory` measures what this is for: memory that levels off over many objectives."""
+    monkeypatch.setattr(programs.cache, "_slot", Memo(1)._slot)
+
+    def executables_after(offset):
+        problem, de = ec.Problem(lambda x, k: bowl(x, 2 * k) + offset, BOX, (0.5,)), ec.DE(5)
+        ec.minimize(problem, algorithm=de, max_generations=1)
+        ec.run(problem, de, jax.random.key(0), max_generations=1)
+        gc.collect()
+        gc.collect()  # the first frees what JAX's caches are keyed by
+        return len(get_backend().live_executables())
+
+    first = executables_after(0.125)
+    assert executables_after(0.25) <= first >= executables_after(0.375)

@@ -12,6 +12,8 @@ from evojax_core.core.tree import materialize, take, when
 
 # Up to this many members, comparing all pairs beats XLA's sort.
 _ALL_PAIRS_LIMIT = 192
+# JAX keeps a trace for each function that it reduces with, so these are made only once.
+_add_pairs, _least_of_pairs = partial(jax.tree.map, lax.add), partial(jax.tree.map, lax.min)
 
 
 class Scores(Evaluation):
@@ -133,7 +135,7 @@ def _unsorted(items: Array, order: Array) -> Array:
 def _row_sums(a: Array, b: Array) -> tuple[Array, Array]:
     """Two sums as one reduction, which XLA fuses. It would split a lone one into slow windows."""
     zeros, operands = (jnp.int32(0),) * 2, (a.astype(jnp.int32), b.astype(jnp.int32))
-    return materialize(lax.reduce(operands, zeros, lambda x, y: (x[0] + y[0], x[1] + y[1]), [1]))
+    return materialize(lax.reduce(operands, zeros, _add_pairs, [1]))
 
 
 def _argmin(keys: Array) -> Array:
@@ -150,7 +152,7 @@ def _least(keys: Array) -> Array:
     """The minimum, taken twice in one reduction: see `_row_sums`."""
     most = (jnp.array(jnp.iinfo(keys.dtype).max, keys.dtype),) * 2
     return materialize(
-        lax.min(*lax.reduce((keys, keys), most, partial(jax.tree.map, lax.min), [0]))
+        lax.min(*lax.reduce((keys, keys), most, _least_of_pairs, [0]))
     )
 
 

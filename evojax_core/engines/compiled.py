@@ -57,7 +57,7 @@ def tile_function(program: Program, capacity: int, wide: bool) -> jax.stages.Wra
             0, count, advance_slot, (carry, _zeros(program.reports.shapes, capacity, jnp))
         )
 
-    return jax.jit(advance_tile, donate_argnames="carry", keep_unused=True)
+    return jax.jit(advance_tile, donate_argnames="carry")
 
 
 def tile_shapes(program: Program, capacity: int) -> tuple[Any, ...]:

@@ -65,7 +65,7 @@ def perform(
     if study and (stored := manifest.read_manifest(out)):
         manifest.refuse_if_different(out, stored, study)
     folders = sweep_folders(out, len(experiments) if study else None)
-    journals = list(map(Journal, folders, experiments))
+    journals = [Journal(*pair) for pair in zip(folders, experiments)]
     # A finished sweep can be called again where nothing can be written.
     is_done = all(experiment.finished.all() for experiment in experiments)
     writing = contextlib.suppress(OSError) if is_done else contextlib.nullcontext()

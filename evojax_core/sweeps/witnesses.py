@@ -67,7 +67,7 @@ class Witnesses:
         differs = ~np.isclose(fresh, stored, 0, slack, equal_nan=True)
         if not differs.any():
             return
-        repeats = np.array([fresh, *(evaluate() for _ in range(_REPEATS - 1))])
+        repeats = np.array([fresh] + [evaluate() for _ in range(_REPEATS - 1)])
         if not np.array_equal(repeats[1:], repeats[:-1], equal_nan=True):
             # It has noise, declared or not, so only a difference well beyond that counts.
             draws = np.ma.masked_invalid(repeats)
