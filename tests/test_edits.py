@@ -210,3 +210,52 @@ Engine.drive = None  # nothing may be computed again
 print(list(unedited_calls(pathlib.Path(sys.argv[1]))))
 """
     assert output_of(spawn("-c", code, tmp_path)).strip() == str(first)
+
+
+def hosted(fn, out, *args, **options):
+    return ec.sweep(ec.Problem(ec.host(fn), BOX, args), ec.DE(8), out=out, **SMALL | options)
+
+
+@pytest.mark.parametrize("edit", [{"bonus": 50}, {"limit": 3.0}])
+def test_an_edit_to_a_dict_that_matters_in_part_of_the_box_is_refused(edit, tmp_path):
+    table = {"limit": 9.0}
+
+    def fn(x):
+        return bowl(x, -1) + 100 * (x[0] > table["limit"]) - table.get("bonus", 0) * (x[1] > 3)
+
+    assert_refused(lambda k, out: table.update(edit if k == 2 else {}) or hosted(fn, out), tmp_path)
+
+
+def test_scratch_space_logs_switches_and_docstrings_are_no_edits(tmp_path):
+    class Simulator:
+        def __init__(self):
+            self.buffer, self.least, self.is_verbose = np.zeros(2), np.inf, False
+
+        def __call__(self, x, log):
+            self.buffer[:], self.least = x, min(self.least, bowl(x))
+            log.append(self.least)
+            return bowl(self.buffer)
+
+    simulator, log = Simulator(), []
+    for runs in (1, 2, 3):
+        simulator.is_verbose = runs == 3
+        assert hosted(simulator, tmp_path / "state", log, runs=runs)["fun"].size == runs
+    for docstring in ("", "'The first coordinate.';"):
+        hosted(from_source(f"def made(x): {docstring} return x[0] + 1"), tmp_path / "text")
+
+
+def test_a_function_can_be_mended_after_a_crash(tmp_path):
+    def version(body):
+        return from_source(f"def made(x): return {body}")
+
+    with pytest.raises(AttributeError):
+        hosted(version("np.summ(x)"), tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        hosted(version("np.sum(x) if x.sum() > -9 else 1 / 0"), tmp_path)
+    mended = version("np.sum(x) if x.sum() > -9 else np.nan")
+    with pytest.raises(ec.StorageError, match=r"edited, at 'objective'.*delete function\.json"):
+        hosted(mended, tmp_path)
+    (tmp_path / "function.json").unlink()
+    with pytest.raises(ec.StorageError, match="at a stored point"):
+        hosted(version("np.sum(x) + 1"), tmp_path)
+    assert hosted(mended, tmp_path).equals(hosted(mended, None))

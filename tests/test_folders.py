@@ -58,6 +58,14 @@ def test_results_outlive_their_tiles(tmp_path):
     xr.testing.assert_identical(ec.load_results(tmp_path / "results-1.nc"), first)
 
 
+def test_results_that_the_user_has_saved_over_are_kept(tmp_path):
+    mine = sweep(tmp_path).assign(mine=1)
+    mine.to_netcdf(tmp_path / "results.nc")
+    sweep(tmp_path), sweep(tmp_path)
+    xr.testing.assert_identical(ec.load_results(tmp_path / "results-1.nc"), mine)
+    assert not (tmp_path / "results-2.nc").exists()
+
+
 def failing_after(calls, error=KeyboardInterrupt, **options):
     """A host function that raises once, and the list of the points that it has evaluated."""
     points, left = [], iter(range(calls, -(10**9), -1))
@@ -95,6 +103,7 @@ def test_an_interrupted_extension_and_an_interrupted_study_open(tmp_path):
         sweep(tmp_path / "sweep", fn, **options)
     stored = ec.load_results(tmp_path / "sweep")
     assert stored["fun"].notnull().values.tolist() == [[True, True], [True, False]]
+    assert ec.diagnose(stored)[1, 1] == "unfinished"
     ec.plot.heatmap(stored), ec.plot.convergence(stored)
 
     problem = PROBLEM.replace(fn=failing_after(70, RuntimeError)[0], optimum=0.0)

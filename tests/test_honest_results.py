@@ -31,6 +31,13 @@ def test_an_equalitys_tolerance_follows_its_scale_and_is_never_looser_than_1e_4(
 
 
 @both_engines
+def test_an_equality_with_a_small_sum_in_a_wide_box(mark):
+    total = ec.equality(lambda x: x.sum() - 5e-5)
+    fit = solve(mark(lambda x: x[0] + 2 * x[1]), [(0, 1)] * 2, None, constraints=total)
+    assert fit.success and fit.x == pytest.approx([5e-5, 0], abs=6e-8)
+
+
+@both_engines
 def test_a_given_tolerance_is_kept_and_a_boolean_equality_holds_when_true(mark):
     rules = [ec.equality(lambda x: x[0] - 1, 0.5), ec.equality(lambda x: x[1] < 2)]
     assert solve(mark(bowl), constraints=rules).x == pytest.approx([1.5, 2, 3], abs=1e-3)
@@ -62,6 +69,12 @@ def test_scipys_flags_and_callbacks():
             raise StopIteration
 
     assert (fit := solve(bowl, callback=enough)).stop == "callback" and fit.nit == 3
+    assert solve(bowl, callback=lambda *, intermediate_result: True).nit == 0
+    rules = {optimize.NonlinearConstraint(lambda x: x[0], -np.inf, 1)}
+    fit = solve(lambda x, a, b: bowl(x, a * b), args=[1, 2], constraints=rules)
+    assert fit.x == pytest.approx([1, 2, 2], abs=1e-4)
+    with pytest.raises(TypeError, match="maxiter is max_generations"):
+        solve(bowl, maxiter=5)
     with pytest.raises(TypeError, match=r"callback is called with the result.*\(xk, convergence\)"):
         solve(bowl, callback=lambda xk, convergence: None)
     with pytest.raises(TypeError, match=r"constraint is called with x alone.*\(x, a, b\)"):

@@ -78,7 +78,9 @@ def test_polynomial_sines_are_accurate_to_rounding(name, dtype):
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (4, 50_000)) * [[1e-6], [1], [30], [elementary.LARGEST_ANGLE]]
     near_peaks_and_zeros = np.arange(-950, 950) * np.pi / 2
-    x = np.concatenate([x.ravel(), near_peaks_and_zeros, [-505.79642, 140.87015, 165.1863]]).astype(dtype)
+    x = np.concatenate([x.ravel(), near_peaks_and_zeros, [-505.79642, 140.87015, 165.1863]]).astype(
+        dtype
+    )
     with jax.enable_x64():
         found = np.asarray(jax.jit(getattr(elementary, name))(x))
     exact = getattr(np, name)(x.astype(np.longdouble))

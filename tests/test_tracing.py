@@ -1,14 +1,18 @@
 """A traced objective computes what the user's own call does, or is refused with the cause."""
 
+import functools
 import gc
 import itertools
 import math
 import random
+import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
+from flax.core import FrozenDict
 from jax.experimental import io_callback
 from jax.extend.backend import get_backend
 
@@ -145,6 +149,10 @@ def test_a_table_too_short_for_the_space_is_refused_and_deliberate_wrapping_is_n
         solve(lambda p, table: table[p["i"]], {"i": ec.Box(0, 3, integer=True)}, args=(DATA,))
     with pytest.raises(IndexError, match="out of bounds"):
         solve(lambda t, table: table[t].sum(), ec.Permutation(4), ec.GA(), args=(DATA,))
+    with pytest.raises(IndexError, match="out of bounds"):
+        solve(
+            lambda t, d: d[t, jnp.roll(t, 1)].sum(), ec.Permutation(4), ec.GA(), args=(np.eye(3),)
+        )
     wrapped = np.array([-1, 3, 4])
     assert solve(lambda x: bowl(jnp.take(x, wrapped, mode="wrap")) + 0 * x[wrapped[:1]][0]).fun == 0
 
@@ -352,3 +360,77 @@ def test_a_program_that_drops_out_of_the_cache_is_freed(monkeypatch):
 
     first = executables_after(0.125)
     assert executables_after(0.25) <= first >= executables_after(0.375)
+
+
+@pytest.mark.parametrize("number", [float, np.array, jnp.array])
+@pytest.mark.parametrize("container", [dict, FrozenDict])
+def test_a_dict_in_args_keeps_its_order(number, container):
+    def fn(x, table):
+        return sum((x[i] - value) ** 2 for i, value in enumerate(table["inner"].values()))
+
+    keys = ["z", "a", 3] if container is dict else "zam"
+    table = container({"inner": {key: number(i + 1.0) for i, key in enumerate(keys)}})
+    assert solve(fn, args=(table,)).x == pytest.approx([1, 2, 3])
+
+
+def guarded(x):
+    try:
+        return float(np.sum((x - 1) ** 2))
+    except Exception:
+        return 1e10
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"fn": guarded},
+        {"fn": lambda x: x[0] + guarded(x)},
+        {"fn": lambda x: sys.modules[__name__].guarded(x)},
+        {"fn": bowl, "constraints": lambda x: guarded(x) - 1},
+    ],
+)
+def test_an_error_of_tracing_that_the_function_swallows_is_noticed(options):
+    with pytest.raises(ValueError, match=r"`except` may have swallowed.*host"):
+        solve(**options)
+
+
+def test_a_harmless_except_and_a_constant_are_not_refused():
+    def fn(x):
+        try:
+            return bowl(x, {}["centre"])
+        except KeyError:
+            return bowl(x)
+
+    assert solve(fn).fun == 0 and solve(lambda x: 5.0).fun == 5
+
+
+def test_an_integer_division_by_zero_is_a_failed_evaluation():
+    for fn, best in ((lambda p: 10 // p["n"] + p["n"], 6), (lambda p: 12 % p["n"] + p["n"], 1)):
+        fit = solve(fn, {"n": ec.Box(0, 10, integer=True)})
+        assert fit.fun == fn(fit.x) == best and fit.nfail > 0
+
+
+def test_rounded_data_still_equal_what_they_were_rounded_from():
+    rounded = jnp.array([0.1, 0.1, 0.2])
+    assert solve(lambda x: bowl(x, jnp.sum(rounded == DATA[0]))).x == pytest.approx(2)
+    assert solve(lambda x: bowl(x, jnp.where(rounded > 0.15, 1, x[0]))).dtype == "float64"
+
+
+def test_a_cache_in_the_function_is_filled_with_numbers_and_not_tracers():
+    class Model:
+        @functools.cached_property
+        def centre(self):
+            return jnp.arange(3.0)
+
+    model, centre, kept = Model(), functools.cache(lambda: jnp.arange(3.0)), {}
+    for fn in (lambda x: bowl(x, centre()), lambda x: bowl(x, model.centre)):
+        assert fn(solve(fn).x) < 1e-12
+    with pytest.raises(ValueError, match="Empty that cache"):
+        solve(lambda x: bowl(x, kept.setdefault("centre", jnp.arange(3.0) / 7)))
+
+
+def test_data_from_pandas_and_masks_get_their_own_remedy():
+    with pytest.raises(TypeError, match=r"\.to_numpy\(\)"):
+        solve(lambda x, y: ((x[0] * y) ** 2).sum(), args=(pd.Series(DATA),))
+    with pytest.raises(TypeError, match=r"jnp\.where\(mask"):
+        solve(lambda x: DATA[x].sum(), ec.Bits(3), ec.GA())

@@ -3,7 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from evojax_core.analysis.datasets import settings_of, with_history
+from evojax_core.analysis.datasets import is_finished, settings_of, with_history
+from evojax_core.running.results import UNFINISHED
 
 DIAGNOSES = ("solved", "improving", "collapsed", "stagnant")
 _LAST_PART = 0.2  # of a run's evaluations
@@ -35,4 +36,5 @@ def diagnose(results: xr.Dataset, tolerance: float = 1e-6) -> xr.DataArray:
     unsolved = xr.where(last["spread"] < _COLLAPSED_SPREAD, "collapsed", "stagnant")
     unsolved = xr.where((gain > _NOTABLE_GAIN * left) & (gain > rounding), "improving", unsolved)
     solved = final <= (-np.inf if target is None else sign * target)
-    return xr.where(solved, "solved", unsolved).rename("diagnosis")
+    diagnosis = xr.where(solved, "solved", unsolved)
+    return diagnosis.where(is_finished(results), UNFINISHED).rename("diagnosis")

@@ -36,6 +36,8 @@ def characterize(
 
 def trials(datasets: Sequence[xr.Dataset]) -> pd.DataFrame:
     """A row for each run of a study. The columns before "run" say what was run."""
+    if isinstance(datasets, xr.Dataset) or any("study" not in each.attrs for each in datasets):
+        raise TypeError("This takes a study's list of datasets. For one sweep, use summary.")
     frames = [_trials(dataset) for dataset in datasets]
     keys = dict.fromkeys(key for frame in frames for key in key_columns(frame))
     table = pd.concat(frames, ignore_index=True)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from evojax_core.core import checks
+from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import WrongResult, as_numbers
 
 LOOSEST_TOLERANCE = 1e-4  # the convention of the CEC 2006 benchmark
-SAMPLES = 16  # points at which the scale of an equality is measured
+_SAMPLES = 16  # points at which the scale of an equality is measured
 _SHARE_OF_SCALE = 1e-3
 
 
@@ -134,15 +135,26 @@ def _beyond(values: Any, lower: Any, upper: Any, xp: Any) -> Any:
     return xp.maximum(xp.maximum(lower - values, above), 0)
 
 
-def tolerances(gaps: Any, xp: Any) -> Any:
-    """A tolerance for each equality, from its gaps at sample points, which are the rows.
+def scale_points(domain: Domain) -> Any:
+    """The rows at which equalities are measured. In a box, the first lies next to the origin."""
+    rows = domain.test_points(_SAMPLES)
+    if domain.space.kind != "box":
+        return rows
+    origin = domain.clip(0 * rows[0])  # which itself is often a singularity
+    return rows.at[0].set(domain.clip(origin + 1e-9 * (rows[0] - origin)))
 
-    The scale is their lower quartile, since far from the feasible set a gap can be of any size.
+
+def tolerances(gaps: Any, xp: Any) -> Any:
+    """A tolerance for each equality, from its gaps at `scale_points`, which are the rows.
+
+    The scale is their lower quartile, since far from the feasible set a gap can be of any size. Or
+    it is the gap at the origin, such as the 5e-5 in `a + b = 5e-5`, if that is less but not zero.
     """
     gaps = gaps.astype(xp.result_type(gaps, 1.0))
     usable = (gaps > 0) & (gaps < np.inf)
     ordered = xp.sort(xp.where(usable, gaps, np.inf), axis=0)
     scale = xp.take_along_axis(ordered, xp.sum(usable, axis=0)[None] // 4, axis=0)[0]
+    scale = xp.where(gaps[0] > 1e-6 * scale, xp.minimum(gaps[0], scale), scale)
     return xp.minimum(_SHARE_OF_SCALE * scale, LOOSEST_TOLERANCE)
 
 

@@ -9,7 +9,7 @@ from evojax_core.core import checks
 from evojax_core.core.constraints import Constraint, as_constraint
 from evojax_core.core.settings import Settings, flag
 from evojax_core.core.spaces import as_space
-from evojax_core.core.tree import static
+from evojax_core.core.tree import map_in_order, static
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Problem(Settings):
         if not callable(self.fn):
             raise TypeError(f"The objective must be a function, got {self.fn!r}.")
         given = () if self.constraints is None else self.constraints
-        listed = given if isinstance(given, list | tuple) else (given,)
+        listed = given if isinstance(given, list | tuple | set) else (given,)
         constraints = tuple(map(as_constraint, listed))
         for fn in map(_function_of, constraints):
             if isinstance(fn, Host) and (fn.vectorized or fn.executor):
@@ -81,12 +81,26 @@ class Problem(Settings):
                 )
         self._set(
             space=as_space(self.space),
-            args=self.args if isinstance(self.args, tuple) else (self.args,),
+            args=self._args_as_tuple(),
             constraints=constraints,
             optimum=None if self.optimum is None else checks.real("optimum", self.optimum),
             name=self.name or getattr(unmarked(self.fn), "__name__", "objective").strip("<>"),
             tags=tuple(self.tags),
         )
+
+    def _args_as_tuple(self) -> tuple[Any, ...]:
+        """A list is one argument, unless the objective needs its items as scipy would pass them."""
+        if isinstance(self.args, tuple):
+            return self.args
+        fn, leading = unmarked(self.fn), 1 + (self.noisy and not isinstance(self.fn, Host))
+        is_spread = isinstance(self.args, list) and checks.signature_mismatch(fn, leading + 1)
+        return tuple(self.args) if is_spread else (self.args,)
+
+    @property
+    def arg_leaves(self) -> list[Any]:
+        leaves: list[Any] = []
+        map_in_order(leaves.append, self.args, rebuild=False)
+        return leaves
 
     def __call__(self, x: Any) -> Any:
         """The objective at `x`."""

@@ -151,9 +151,7 @@ def _first_least(keys: Array) -> Array:
 def _least(keys: Array) -> Array:
     """The minimum, taken twice in one reduction: see `_row_sums`."""
     most = (jnp.array(jnp.iinfo(keys.dtype).max, keys.dtype),) * 2
-    return materialize(
-        lax.min(*lax.reduce((keys, keys), most, _least_of_pairs, [0]))
-    )
+    return materialize(lax.min(*lax.reduce((keys, keys), most, _least_of_pairs, [0])))
 
 
 def _ordinal(x: Array) -> Array:

@@ -1,7 +1,9 @@
 """Frozen dataclass pytrees, and control flow over them."""
 
+import copy
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, dataclass_transform
 
@@ -34,6 +36,19 @@ class Record:
 def shapes_of(leaves: list[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:
     """As JAX would take them in the present precision, in a form that can key a cache."""
     return tuple(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in map(jax.typeof, leaves))
+
+
+def map_in_order(function: Callable[[Any], Any], tree: Any, rebuild: bool = True) -> Any:
+    """`jax.tree.map`, but with dicts left in their own order, where JAX would sort their keys."""
+    if type(tree) in (dict, defaultdict):
+        copied = copy.copy(tree)
+        copied.update({key: map_in_order(function, item, rebuild) for key, item in tree.items()})
+        return copied
+    if jax.tree_util.all_leaves([tree]):
+        return function(tree)
+    children, structure = jax.tree.flatten(tree, is_leaf=lambda node: node is not tree)
+    mapped = [map_in_order(function, child, rebuild) for child in children]
+    return jax.tree.unflatten(structure, mapped) if rebuild else None
 
 
 def size_in_bytes(shapes: Any) -> int:

@@ -98,7 +98,7 @@ class HostFunction:
 
 @functools.partial(jax.jit, static_argnames="dtype")
 def _test_points(space: Space, dtype: np.dtype) -> list[jax.Array]:
-    return space.unpack(Domain.of(space, dtype).test_points(constraints.SAMPLES))
+    return space.unpack(constraints.scale_points(Domain.of(space, dtype)))
 
 
 def _fill_in_parallel(

@@ -29,6 +29,7 @@ class _Round:
     arrays: list[Any]  # the status, the arrays of the candidates, and then the packed run
     # Of the candidates; or, once a noisy run has stopped, of the samples of its answer.
     results: Results = dataclasses.field(default_factory=list)
+    is_told: bool = True  # whether any round came before
 
 
 class HostEngine(Engine):
@@ -47,7 +48,9 @@ class HostEngine(Engine):
         if tile.carry is None:
             numbers = tile.numbers[0].astype(self._job.dtype)
             with jax.enable_x64(self.program.x64):
-                tile.carry = _Round(steps.begin(jax.tree.leaves(self._job), numbers, tile.keys[0]))
+                tile.carry = _Round(
+                    steps.begin(jax.tree.leaves(self._job), numbers, tile.keys[0]), [], False
+                )
         while True:
             status, *candidates = tile.carry.arrays[: steps.offered]
             count, generation, stop = np.asarray(status).tolist()
@@ -104,8 +107,8 @@ class HostEngine(Engine):
         return {name: values[None] for name, values in report.items()}
 
     def checkpoint(self, tile: Tile) -> dict[str, np.ndarray] | None:
-        if tile.carry is None:
-            return None
+        if tile.carry is None or not (tile.carry.is_told or any(tile.carry.results)):
+            return None  # so that a function which fails at once leaves the folder free
         paid = [(0, 0, 0) if result is None else (1, *result) for result in tile.carry.results]
         return numbered(tile.carry.arrays) | {"paid": np.array(paid, float)}
 

@@ -1,6 +1,8 @@
 """One answer to one problem."""
 
 import dataclasses
+import functools
+import inspect
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -107,7 +109,9 @@ def minimize(
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, got {callback!r}.")
     if callback is not None and (mismatch := checks.signature_mismatch(callback, 1)):
-        raise TypeError(f"callback is called with the result so far alone, but {mismatch}.")
+        if list(inspect.signature(callback).parameters) != ["intermediate_result"]:
+            raise TypeError(f"callback is called with the result so far alone, but {mismatch}.")
+        callback = functools.partial(_by_scipys_keyword, callback)
     key = [checks.integer("seed", seed, 0, MAX_SEED), checks.integer("run", run, 0, MAX_SEED)]
     problem = _problem(fn, _as_long_as(x0, bounds), args, constraints, maximize, noisy)
     request = Request.of(problem, budgets, x0, dtype, history)
@@ -150,6 +154,10 @@ def minimize(
     )
     recorded = [name for name in results.HISTORY if name in dataset]
     return dataclasses.replace(result, history=dataset[recorded])
+
+
+def _by_scipys_keyword(callback: Callable[..., Any], result: Result) -> Any:
+    return callback(intermediate_result=result)
 
 
 def _as_long_as(x0: Any, bounds: Any) -> Any:

@@ -5,7 +5,6 @@ import functools
 import json
 from typing import Any
 
-import jax
 import numpy as np
 
 from evojax_core.algorithms.default import default_algorithm
@@ -22,9 +21,18 @@ from evojax_core.running.history import History, Recorder, as_history
 from evojax_core.running.revision import revised
 from evojax_core.running.step import Job
 from evojax_core.running.stopping import Budget, Limits
-from evojax_core.tracing.identity import identify
+from evojax_core.tracing.identity import digest
 from evojax_core.tracing.objective import Objective
 from evojax_core.tracing.precision import precision, trace_precisely
+from evojax_core.tracing.readings import Reading, readings
+
+_SCIPYS_KEYWORDS = {
+    "maxiter": "max_generations",
+    "integrality": "Box(lower, upper, integer=...)",
+    "popsize": "algorithm=DE(pop_size=popsize * D)",
+    "workers": "host(fn, executor)",
+    "rng": "seed",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,14 +107,22 @@ class Request:
         return notes
 
     def digests(self) -> dict[str, str]:
-        """What identifies the objective with its constraints, and their data, in any process."""
-        if (objective := self.objective) is not None:
-            code, data = objective.trace.identity, identify(objective.closed_over, objective.args)
-        else:
-            marked, bound = self.host_function.marked, self.problem.bound_constraints()
-            code = identify(marked.fn, marked.vectorized, bound)
-            data = identify(jax.tree.leaves(self.problem.args))
-        return {"objective": code.portable(), "data": data.portable()}
+        """What a trace shows of the objective with its constraints, and of their data."""
+        if (objective := self.objective) is None:
+            return {"objective": "a host function", "data": "its own"}
+        data = digest(objective.closed_over, objective.args)
+        return {"objective": objective.trace.identity.digest, "data": data}
+
+    def readings(self) -> list[Reading]:
+        """What can be read of the Python that no trace shows."""
+        if self.objective is not None:
+            return readings("callbacks", self.objective.trace.identity.opaque)
+        problem = self.problem
+        return [
+            *readings("objective", unmarked(problem.fn)),
+            *readings("constraints", tuple(problem.bound_constraints())),
+            *readings("args", problem.args, is_data=True),
+        ]
 
     def described(self) -> dict[str, Any]:
         """Everything but the algorithm, as plain data."""
@@ -137,6 +153,8 @@ def checked_budget(problem: Any, budgets: dict[str, Any]) -> Budget:
         raise TypeError(f"Expected a Problem(fn, space) or problems.get(name), got {problem!r}.")
     problem.check_signature()
     problem.bound_constraints()
+    for name in budgets.keys() & _SCIPYS_KEYWORDS:
+        raise TypeError(f"scipy's {name} is {_SCIPYS_KEYWORDS[name]} here. See docs/migrating.md.")
     budget = Budget(**budgets).completed(problem.dim)
     if problem.noisy and isinstance(budget.max_evals, int) and budget.max_evals < 2:
         raise ValueError("max_evals must be at least 2 for a noisy problem.")

@@ -35,19 +35,26 @@ def save_results(folder: Path, results: Results, tiles: int) -> None:
     content = bytes(whole.to_netcdf(engine="h5netcdf"))
     with atomically(folder / RESULTS) as scratch:
         scratch.write_bytes(content)
-        _set_aside_if_larger(folder / RESULTS, count_runs(results))
+        if (folder / RESULTS).exists() and not _is_superseded(folder / RESULTS, results):
+            names = (folder / f"results-{n}.nc" for n in itertools.count(1))
+            with contextlib.suppress(FileNotFoundError):  # another writer has moved it
+                (folder / RESULTS).rename(next(name for name in names if not name.exists()))
 
 
-def _set_aside_if_larger(path: Path, runs: int) -> None:
-    """If someone has deleted tiles, the old file is the only copy of their runs."""
+def _is_superseded(path: Path, results: Results) -> bool:
+    """Not if the user has saved it again, or has deleted tiles whose runs only it holds."""
     import xarray as xr
 
-    with contextlib.suppress(StorageError, FileNotFoundError), reading(path):
-        with xr.open_datatree(path, engine="h5netcdf") as tree:
-            stored = count_runs([node.dataset for node in tree.leaves])
-        if stored > runs:
-            names = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(1))
-            path.rename(next(name for name in names if not name.exists()))
+    names = set((results[0] if isinstance(results, list) else results).variables)
+    with (
+        contextlib.suppress(StorageError, FileNotFoundError),
+        reading(path),
+        xr.open_datatree(path, engine="h5netcdf") as tree,
+    ):
+        sweeps = [node.dataset for node in tree.leaves]
+        is_own = "tiles" in tree.attrs and names.issuperset(sweeps[0].data_vars)
+        return is_own and count_runs(sweeps) <= count_runs(results)
+    return False
 
 
 def count_runs(results: Any) -> int:

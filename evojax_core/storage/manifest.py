@@ -9,7 +9,7 @@ from evojax_core.storage.datasets import RESULTS
 from evojax_core.storage.files import StorageError, read_json, write_json
 
 MANIFEST = "experiment.json"
-_OUTPUTS = (RESULTS, "tiles", "sweeps", "calls", "witnesses.npz")
+_OUTPUTS = (RESULTS, "tiles", "sweeps", "calls", "witnesses.npz", "function.json")
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:

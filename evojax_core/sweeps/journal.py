@@ -64,7 +64,6 @@ class Journal:
                 manifest.claim(self.folder, self._identity, replace=True)
             for kind in ("tiles", "checkpoints"):
                 (self.folder / kind).mkdir(exist_ok=True)
-            self._witnesses.save()
 
     def _locate(self, tile: Stored) -> Iterator[tuple[Group, np.ndarray, np.ndarray]]:
         """The stored runs that this sweep wants: their places in the tile and in the table."""

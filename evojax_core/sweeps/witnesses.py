@@ -1,8 +1,8 @@
-"""Evaluations kept in a folder, by which a resumed sweep tests that its function is the same.
+"""How a resumed sweep tests that a `host` function or a callback is still the same.
 
-Nothing can tell what a `host` function or a callback reads: a file, a database, another module. So
-a few points are evaluated again. Those of a `host` function cost nothing to keep, being the first
-that the sweep evaluates and the best.
+The folder keeps what could be read of the function, and some of its evaluations. No reading shows
+a file, a database or another module, so a few of those points are evaluated again. A `host`
+function's cost nothing to keep: they are the first that the sweep evaluates, and the best.
 """
 
 from collections.abc import Callable
@@ -14,67 +14,102 @@ import numpy as np
 
 from evojax_core.engines.host_function import Results
 from evojax_core.running.request import Request
-from evojax_core.storage.files import read_arrays, write_arrays
+from evojax_core.storage.files import read_arrays, read_json, write_arrays, write_json
 from evojax_core.storage.manifest import different_experiment
 from evojax_core.tracing.arguments import sampled
+from evojax_core.tracing.identity import digest
 from evojax_core.tracing.precision import precision
+from evojax_core.tracing.readings import summary
 
-_SCATTERED = 3  # points, beside the best
+_FEWEST, _MOST = 4, 64  # points to evaluate again
+_SHARE = 0.01  # of the evaluations made so far, that testing them may cost
 _REPEATS, _DEVIATIONS = 4, 5  # for a function with noise
 
 
 class Witnesses:
     def __init__(self, folder: Path, request: Request) -> None:
-        self._folder, self._path, self._request = folder, folder / "witnesses.npz", request
-        self._points: list[list[np.ndarray]] = []  # each has the arrays of one candidate
+        """Raise if `folder` has the runs of another function."""
+        self._folder, self._request = folder, request
+        self._points: list[list[np.ndarray]] = []  # the best first; each is a candidate's arrays
         self._results: list[Any] = []
-        self._is_saved = True
-        if request.objective is None:
-            self._check_host_function()
-            request.host_function.observers.append(self._observe)
-        elif request.objective.trace.asks_python():
-            self._check_callbacks()
-
-    def _check_host_function(self) -> None:
-        if not self._path.exists():
+        self._evaluations = 0
+        self._is_needed = request.objective is None or request.objective.trace.asks_python()
+        if not self._is_needed:
             return
-        request, stored = self._request, read_arrays(self._path, "witnesses")[1]
+        self._readings = self._read()
+        is_in_doubt = self._check_readings()
+        stored = None
+        if (folder / "witnesses.npz").exists():
+            header, stored = read_arrays(folder / "witnesses.npz", "witnesses")
+            self._results, self._evaluations = stored["results"].tolist(), header["evaluations"]
+        if request.objective is not None:
+            self._check_callbacks()
+            return
+        if stored is not None:
+            self._check_host_function(stored, is_in_doubt)
+        request.host_function.observers.append(self._observe)
+
+    def _read(self) -> dict[str, list[Any]]:
+        readings = self._request.readings()
+        return {path: [digest(summary(value)), is_firm] for path, value, is_firm in readings}
+
+    def _check_readings(self) -> bool:
+        """Raise if the function was edited. The result says whether it may have been."""
+        path = self._folder / "function.json"
+        if not path.exists():
+            return True
+        stored = read_json(path)["readings"]
+        changed = [name for name in stored if self._readings.get(name) != stored[name]]
+        if edited := [name for name in changed if stored[name][1]]:
+            raise different_experiment(
+                self._folder,
+                f"its {'data' if edited[0].startswith('args') else 'objective'} was edited, at "
+                f"{edited[0]!r}. If that changes no value, delete {path.name} and call again",
+            )
+        self._readings = {name: self._readings[name] for name in stored.keys() & self._readings}
+        return bool(changed)
+
+    def _check_host_function(self, stored: dict[str, np.ndarray], is_in_doubt: bool) -> None:
+        request, function = self._request, self._request.host_function
         with precision(request.dtype):
             types = request.problem.space.candidate_types(request.dtype)
         arrays = [stored[f"x_{i}"].view(kind.dtype) for i, kind in enumerate(types)]
-        self._points, self._results = list(map(list, zip(*arrays))), stored["results"].tolist()
-        function = request.host_function
+        self._points = list(map(list, zip(*arrays)))
+        n = _MOST if is_in_doubt else max(int(_SHARE * self._evaluations), _FEWEST)
         # In a batch of another size, a matrix product may round otherwise.
         slack = 1e-10 * abs(stored["results"]).max() if function.marked.vectorized else 0
-        self._compare(stored["results"], lambda: function.evaluate(arrays), slack)
+        self._compare(lambda rows: function.evaluate([array[rows] for array in arrays]), n, slack)
 
     def _check_callbacks(self) -> None:
         request = self._request
 
-        def evaluate() -> np.ndarray:
+        def evaluate(rows: Any) -> np.ndarray:
             assert request.objective is not None
             with precision(request.dtype):
-                (outputs,) = sampled([request.objective], request.problem, request.dtype, 4)
-            return np.column_stack(jax.tree.leaves(outputs))
+                (outputs,) = sampled([request.objective], request.problem, request.dtype, _FEWEST)
+            return np.column_stack(jax.tree.leaves(outputs))[rows]
 
-        if self._path.exists():
-            self._compare(read_arrays(self._path, "witnesses")[1]["results"], evaluate, 0)
+        if self._results:
+            self._compare(evaluate, _FEWEST, 0)
         else:
-            self._results, self._is_saved = evaluate().tolist(), False
+            self._results = evaluate(slice(None)).tolist()
 
-    def _compare(self, stored: np.ndarray, evaluate: Callable[[], Any], slack: float) -> None:
-        fresh = evaluate()
+    def _compare(self, evaluate: Callable[[Any], np.ndarray], n: int, slack: float) -> None:
+        stored = np.array(self._results[:n])
+        fresh = evaluate(np.arange(len(stored)))
         differs = ~np.isclose(fresh, stored, 0, slack, equal_nan=True)
-        if not differs.any():
+        rows = np.flatnonzero(differs.any(axis=1))[:_FEWEST]
+        if not len(rows):
             return
-        repeats = np.array([fresh] + [evaluate() for _ in range(_REPEATS - 1)])
+        stored, fresh, differs = stored[rows], fresh[rows], differs[rows]
+        repeats = np.array([fresh] + [evaluate(rows) for _ in range(_REPEATS - 1)])
         if not np.array_equal(repeats[1:], repeats[:-1], equal_nan=True):
             # It has noise, declared or not, so only a difference well beyond that counts.
             draws = np.ma.masked_invalid(repeats)
             noise = draws.std(axis=0, ddof=1).max(axis=0)
             distance = abs(draws.mean(axis=0) - stored) - _DEVIATIONS * noise
             differs = (distance > 1e-12 * abs(stored)).filled(False)
-            if 2 * differs.any(axis=1).sum() <= len(stored):
+            if 2 * differs.any(axis=1).sum() <= _FEWEST:
                 return
         point, column = np.argwhere(differs)[0]
         raise different_experiment(
@@ -89,25 +124,31 @@ class Witnesses:
         def rank(result: Any) -> tuple[float, float]:
             return result[1], sign * result[0]
 
+        def keep(place: int, row: int) -> None:
+            self._points[place : place + 1] = [[np.array(array[row]) for array in arrays]]
+            self._results[place : place + 1] = [results[row]]
+
         # A failure may be a passing one, so it proves nothing.
         sound = [i for i, result in enumerate(results) if result and abs(sum(result)) < np.inf]
-        for i in sound[: max(_SCATTERED + 1 - len(self._results), 0)]:
-            self._keep(len(self._results), arrays, i, results[i])
-        if sound and len(self._results) > _SCATTERED and not self._request.problem.noisy:
-            best = min(sound, key=lambda i: rank(results[i]))
-            if rank(results[best]) < rank(self._results[-1]):
-                self._keep(_SCATTERED, arrays, best, results[best])
-
-    def _keep(self, place: int, arrays: list[np.ndarray], row: int, result: Any) -> None:
-        point = [np.array(array[row]) for array in arrays]
-        self._points[place : place + 1], self._results[place : place + 1] = [point], [result]
-        self._is_saved = False
+        self._evaluations += len(sound)
+        for row in sound[: _MOST - len(self._results)]:
+            keep(len(self._results), row)
+        if sound and not self._request.problem.noisy:
+            best = min(sound, key=lambda row: rank(results[row]))
+            if rank(results[best]) < rank(self._results[0]):
+                keep(0, best)
 
     def save(self) -> None:
-        """Call this before storing any run that depends on them."""
-        if not self._is_saved:
+        """Call this before storing any evaluation."""
+        if not self._is_needed:
+            return
+        # What changes while the function runs is its scratch space or its log.
+        now = self._read()
+        self._readings = {name: old for name, old in self._readings.items() if now.get(name) == old}
+        write_json(self._folder / "function.json", {"readings": self._readings})
+        if self._results:
             columns = map(np.array, zip(*self._points))
             # As bits, since NumPy's format has no bfloat16.
             arrays = {f"x_{i}": x.view(f"u{x.itemsize}") for i, x in enumerate(columns)}
-            write_arrays(self._path, "witnesses", {}, arrays | {"results": np.array(self._results)})
-            self._is_saved = True
+            header, arrays["results"] = {"evaluations": self._evaluations}, np.array(self._results)
+            write_arrays(self._folder / "witnesses.npz", "witnesses", header, arrays)

@@ -5,7 +5,7 @@ wraps around and `isinstance(k, float)` is false. So it is also traced with `arg
 which is the user's own call, and inputs are kept only where the two programs agree.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from jax.extend.core import Literal
 from evojax_core.core import checks
 from evojax_core.core.domain import Domain
 from evojax_core.core.problem import Problem
+from evojax_core.core.tree import shapes_of
 from evojax_core.tracing.identity import digest
 from evojax_core.tracing.interpreter import inner_jaxprs
 from evojax_core.tracing.memo import Memo
@@ -25,14 +26,17 @@ _INTEGER, _FLOAT, _NUMPY, _JAX, _OTHER = range(5)
 # array behaves as its tracer does, so it is always one.
 _CHOICES = ((_INTEGER, _FLOAT, _NUMPY), (_FLOAT, _NUMPY), (_NUMPY,), (_FLOAT,), ())
 _agreements: Memo[bool] = Memo(1024)
+_samplers: Memo[Any] = Memo(8)
 
 
 def trace_faithfully(
     problem: Problem, dtype: np.dtype, candidate: tuple[jax.ShapeDtypeStruct, ...]
 ) -> tuple[Objective, Form]:
     """The most reusable trace that computes what the user's own call does, and its form."""
-    kinds = list(map(_kind, jax.tree.leaves(problem.args)))
-    choices = (tuple(kind in {_JAX, *choice} for kind in kinds) for choice in _CHOICES)
+    kinds = list(map(_kind, problem.arg_leaves))
+    choices = [tuple(kind in {_JAX, *choice} for kind in kinds) for choice in _CHOICES]
+    if not jax.tree_util.all_leaves(problem.args):  # a container may not survive being rebuilt
+        choices.append((False,) * len(kinds))
     forms = [Form(inputs, candidate) for inputs in dict.fromkeys(choices)]
     reference, form = _plainest(problem, dtype, forms)
     for general in forms[: forms.index(form)]:
@@ -86,18 +90,31 @@ def _same_operations(general: Objective, plain: Objective) -> bool:
     steps = [list(_steps(objective)) for objective in (general, plain)]
     if [step[0] for step in steps[0]] != [step[0] for step in steps[1]]:
         return False
-    scalars = [value for value in general.args if not isinstance(value, jax.Array)]
-    scalars = [value for value in scalars if np.ndim(value) == 0]
+    known = _known_operands(general), _known_operands(plain)
+    given = [*general.closed_over, *general.args]
     for (_, operands), (_, plain_operands) in zip(*steps):
-        for mine, theirs in zip(operands, plain_operands):
-            if isinstance(theirs, Literal):
-                options = [mine.val] if isinstance(mine, Literal) else scalars
-                if not any(_is_rounding_of(theirs, value) for value in options):
-                    return False
-            elif isinstance(mine, Literal):
+        for mine, theirs in zip(map(known[0], operands), map(known[1], plain_operands)):
+            # Within a loop or a call, which of the inputs an operand is cannot be told.
+            options = given if mine is None else [mine]
+            if theirs is None and mine is None:
+                continue
+            if theirs is None or not any(_same_data(theirs, option) for option in options):
                 return False
-    known = [*general.closed_over, *general.args]
-    return all(any(_same_data(data, other) for other in known) for data in plain.closed_over)
+    return all(any(_same_data(data, other) for other in given) for data in plain.closed_over)
+
+
+def _known_operands(objective: Objective) -> Callable[[Any], Any]:
+    """A function that gives the value of a constant or an input, and None for other operands."""
+    values = dict(zip(objective.trace.jaxpr.invars, [*objective.closed_over, *objective.args]))
+
+    def value_of(atom: Any) -> Any:
+        is_literal = isinstance(atom, Literal)
+        return np.asarray(atom.val, atom.aval.dtype) if is_literal else values.get(atom)
+
+    for equation in objective.trace.equations:
+        if equation.primitive.name == "convert_element_type":
+            values[equation.outvars[0]] = value_of(equation.invars[0])
+    return value_of
 
 
 def _steps(objective: Objective) -> Iterator[tuple[Any, list[Any]]]:
@@ -115,16 +132,14 @@ def _steps(objective: Objective) -> Iterator[tuple[Any, list[Any]]]:
             yield (name, types, digest(equation.params)), equation.invars
 
 
-def _is_rounding_of(literal: Any, value: Any) -> bool:
-    with np.errstate(all="ignore"):
-        rounded = np.asarray(value).astype(literal.aval.dtype)
-    return np.asarray(literal.val, literal.aval.dtype).tobytes() == rounded.tobytes()
-
-
 def _same_data(constant: Any, given: Any) -> bool:
-    if not isinstance(constant, np.ndarray) or not isinstance(given, np.ndarray):
+    """Whether `constant` is `given`, as JAX has converted it."""
+    if constant is given or isinstance(constant, jax.Array) or isinstance(given, jax.Array):
         return constant is given
-    return np.array_equal(constant, given.astype(constant.dtype, copy=False), equal_nan=True)
+    with np.errstate(all="ignore"):
+        constant = np.asarray(constant)
+        given = np.asarray(given).astype(constant.dtype, copy=False)
+    return np.array_equal(constant, given, equal_nan=True)
 
 
 def _same_values(general: Objective, plain: Objective, problem: Problem, dtype: np.dtype) -> bool:
@@ -152,6 +167,10 @@ def sampled(objectives: list[Objective], problem: Problem, dtype: np.dtype, n: i
     def evaluate(objectives: list[Objective], space: Any) -> list[Any]:
         return [each.at_test_points(Domain.of(space, dtype), n) for each in objectives]
 
+    def compiled() -> Any:
+        return jax.jit(evaluate).lower(*given).compile({"xla_backend_optimization_level": 0})
+
     given = objectives, problem.space.rounded(dtype)
-    lowered = jax.jit(evaluate).lower(*given)
-    return jax.device_get(lowered.compile({"xla_backend_optimization_level": 0})(*given))
+    leaves, structure = jax.tree.flatten(given)
+    program = _samplers.get((structure, shapes_of(leaves), n, jax.enable_x64.value), compiled)
+    return jax.device_get(program(*given))

@@ -64,7 +64,7 @@ def _may_wrap(objective: Objective, problem: Problem) -> bool:
 
 def _refusal(problem: Problem) -> Unfaithful:
     return Unfaithful(
-        f"Within its bounds, an integer coordinate of {problem.name} can give a negative exponent "
-        "or an integer that overflows, where JAX wraps around and Python does not. Write that "
-        "power or product in floats, as in 10.0**n, or wrap the function: evojax_core.host(fn)."
+        f"Within its bounds, an integer coordinate of {problem.name} can give a negative exponent, "
+        "a zero divisor or an integer that overflows, for which JAX computes nonsense. Write that "
+        "part in floats, as in 10.0**n, or wrap the function: evojax_core.host(fn)."
     )

@@ -17,7 +17,7 @@ from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import Evaluation, one_number
 from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
-from evojax_core.core.tree import Record, static
+from evojax_core.core.tree import Record, map_in_order, static
 from evojax_core.tracing.ranges import Range
 from evojax_core.tracing.rewriting import Rewriting
 from evojax_core.tracing.traces import Trace
@@ -62,7 +62,8 @@ class Objective(Record):
         _, *measures = self.trace.jaxpr.outvars
         if not measures or not measures[1].aval.size:
             return None
-        return constraints.tolerances(self.at_test_points(domain, constraints.SAMPLES)[2], jnp)
+        arrays = domain.space.unpack(constraints.scale_points(domain))
+        return constraints.tolerances(jax.vmap(self._outputs)(arrays)[2], jnp)
 
     def inputs_within(self, space: Space) -> list[Any]:
         """The trace's inputs, with ranges in the place of the candidate and the key."""
@@ -80,20 +81,18 @@ class Form:
     candidate: tuple[jax.ShapeDtypeStruct, ...]
 
 
-def traced(problem: Problem, dtype: np.dtype, form: Form, point: Any = None) -> Objective:
-    """One trace of the problem. `point` may give NumPy arrays to use in the candidate's place."""
-    leaves, structure = jax.tree.flatten(problem.args)
-    inputs = [leaf for leaf, is_input in zip(leaves, form.inputs) if is_input]
+def traced(problem: Problem, dtype: np.dtype, form: Form) -> Objective:
+    """One trace of the problem."""
+    inputs = [leaf for leaf, is_input in zip(problem.arg_leaves, form.inputs) if is_input]
     bound = problem.bound_constraints()
 
     def evaluate(inputs: list[Array], arrays: list[Array], words: Array) -> list[Array]:
-        given = iter(inputs)
-        args = jax.tree.unflatten(
-            structure, [next(given) if t else x for x, t in zip(leaves, form.inputs)]
-        )
+        given, is_input, args = iter(inputs), iter(form.inputs), problem.args
+        if inputs:
+            args = map_in_order(lambda leaf: next(given) if next(is_input) else leaf, args)
 
         def candidate() -> Any:  # each function gets a dict of its own, as it may change it
-            return problem.space.assemble(point or arrays)
+            return problem.space.assemble(arrays)
 
         key = [jax.random.wrap_key_data(words, impl="threefry2x32")] if problem.noisy else []
         results = [one_number(problem.fn(candidate(), *key, *args), jnp)]

@@ -10,6 +10,8 @@ from jax import lax
 
 from evojax_core.core import checks
 from evojax_core.core.problem import Problem
+from evojax_core.tracing import own_call
+from evojax_core.tracing.arguments import sampled
 from evojax_core.tracing.identity import digest
 from evojax_core.tracing.interpreter import inner_jaxprs, interpret, opened
 from evojax_core.tracing.memo import Memo
@@ -17,15 +19,29 @@ from evojax_core.tracing.objective import Form, Objective, traced
 from evojax_core.tracing.remedies import Unfaithful
 
 _repeated: Memo[bool] = Memo(1024)
+_in_range: Memo[bool] = Memo(1024)
+_COMPARED_POINTS = 3
 
 
-def refuse_pitfalls(objective: Objective, problem: Problem, form: Form) -> None:
-    """Raise if `objective`, a trace of `problem` in `form`, would give wrong answers."""
+def refuse_pitfalls(objective: Objective, problem: Problem, form: Form, catches: bool) -> None:
+    """Raise if `objective`, a trace of `problem` in `form`, would give wrong answers.
 
-    def retraced(point: Any = None, **changes: Any) -> Objective:
-        return traced(problem, objective.dtype, dataclasses.replace(form, **changes), point)
+    `catches` says that the user's code has an `except`.
+    """
 
-    if not is_repeatable(_contents(objective), lambda: _contents(retraced())):
+    def retraced(**changes: Any) -> Objective:
+        return traced(problem, objective.dtype, dataclasses.replace(form, **changes))
+
+    def repeated() -> str:
+        again = retraced()
+        if checks.is_traced(again.closed_over) > checks.is_traced(objective.closed_over):
+            raise Unfaithful(
+                f"{problem.name} keeps a JAX array from one call for the next, and now holds a "
+                "tracer. Empty that cache, call the function once yourself, and try again."
+            )
+        return _contents(again)
+
+    if not is_repeatable(_contents(objective), repeated):
         raise Unfaithful(
             f"{problem.name} computes something else in each call, so it draws from NumPy or "
             "`random`, or reads a clock or a counter. JAX would keep the first draw for good. Wrap "
@@ -35,7 +51,9 @@ def refuse_pitfalls(objective: Objective, problem: Problem, form: Form) -> None:
         _refuse_added_bits(objective, problem, retraced)
     if objective.trace.calls("gather", "dynamic_slice"):
         _refuse_constant_overruns(objective.trace.jaxpr, [*objective.closed_over, *objective.args])
-        _refuse_overruns_at_corners(objective, problem, form)
+        _refuse_overruns_at_corners(objective, problem)
+    if catches or _is_constant(objective):
+        _refuse_other_values(objective, problem)
 
 
 def is_repeatable(contents: str, trace_again: Callable[[], str]) -> bool:
@@ -126,18 +144,52 @@ def _indices(equation: Any, values: list[Any]) -> list[tuple[int, Any]]:
     return [(axis, np.asarray(starts[axis])) for axis in single if _is_known(starts[axis])]
 
 
-def _refuse_overruns_at_corners(objective: Objective, problem: Problem, form: Form) -> None:
+def _refuse_overruns_at_corners(objective: Objective, problem: Problem) -> None:
     """Let NumPy index its own tables with the least and the greatest whole coordinates."""
-    space = problem.space.rounded(objective.dtype)
-    if checks.is_traced(space):
+    tables = [leaf for leaf in problem.arg_leaves if isinstance(leaf, np.ndarray)]
+    if not own_call.can_be_called(problem) or not (tables or len(problem.space.ranges()) > 1):
         return
-    plain = dataclasses.replace(form, inputs=(False,) * len(form.inputs))
-    for corner in space.whole_corners():
+    space = problem.space.rounded(objective.dtype)
+
+    def try_corners() -> bool:
+        for corner in space.whole_corners():
+            try:
+                own_call.evaluate(problem, space.assemble(corner))
+            except IndexError as error:
+                if "out of" in str(error):  # bounds, or range
+                    raise
+            except Exception:  # it fails there for another reason, which shows nothing
+                continue
+        return True
+
+    _in_range.get((objective.trace.identity.digest, tuple(space.ranges())), try_corners)
+
+
+def _is_constant(objective: Objective) -> bool:
+    """Whether the value ignores the candidate, as when a helper has swallowed an error."""
+    jaxpr, data = objective.trace.jaxpr, len(objective.closed_over) + len(objective.args)
+    needed = {id(jaxpr.outvars[0])}
+    for equation in reversed(jaxpr.eqns):
+        if not needed.isdisjoint(map(id, equation.outvars)):
+            needed.update(map(id, equation.invars))
+    return needed.isdisjoint(map(id, jaxpr.invars[data:]))
+
+
+def _refuse_other_values(objective: Objective, problem: Problem) -> None:
+    """Compare the trace with the user's own call, loosely, since the two round differently."""
+    if not own_call.can_be_called(problem) or checks.is_traced(objective):
+        return
+    (found,) = sampled([objective], problem, objective.dtype, _COMPARED_POINTS)
+    for i, x in enumerate(own_call.points(problem, objective.dtype, _COMPARED_POINTS)):
         try:
-            with np.errstate(all="ignore"):
-                traced(problem, objective.dtype, plain, corner)
-        except IndexError as error:
-            if "out of" in str(error):  # bounds, or range
-                raise
+            own = own_call.evaluate(problem, x)
         except Exception:  # it cannot take NumPy arrays, so they show nothing
             return
+        for values, expected in zip(found, own):
+            slack = 1e-3 * np.max(abs(values), where=np.isfinite(values), initial=0)
+            if np.isfinite(expected).all() and not np.allclose(values[i], expected, 1e-3, slack):
+                raise Unfaithful(
+                    f"At one point, {problem.name} or a constraint gives {expected} when it is "
+                    f"called, but {values[i]} when JAX traces it. An `except` may have swallowed "
+                    "an error of tracing. Wrap the function: evojax_core.host(fn)."
+                )

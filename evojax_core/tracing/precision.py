@@ -1,6 +1,8 @@
 """The entry to tracing: a problem's checked program, and the precision that it can run in."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +12,7 @@ from jax.extend.core import Literal
 from evojax_core.core.dtypes import float_dtype
 from evojax_core.core.problem import Problem
 from evojax_core.core.unbounded import Unbounded
-from evojax_core.tracing import conversions
+from evojax_core.tracing import conversions, own_call, ranges
 from evojax_core.tracing.integers import trace_without_wrapping
 from evojax_core.tracing.interpreter import inner_jaxprs, opened
 from evojax_core.tracing.objective import Objective
@@ -20,6 +22,7 @@ from evojax_core.tracing.rewriting import Rewriting
 
 _SINGLE, _DOUBLE = np.dtype("float32"), np.dtype("float64")
 _DRAWS = ("random_bits", "random_gamma", "rng_bit_generator", "rng_uniform")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _INSPECTED_ROWS = 4096
 
 
@@ -39,15 +42,23 @@ def precision(dtype: np.dtype) -> Any:
 def trace(problem: Problem, dtype: np.dtype) -> Objective:
     """The problem's program in `dtype`, or an error that says why it has none."""
     problem.space.rounded(dtype)  # what is wrong with the space is no fault of the function
+    catches = _prepared(problem, dtype)
     try:
-        return _checked(problem, dtype)
+        return _checked(problem, dtype, catches)
     except Exception as error:
         explain(error, problem, dtype)
 
 
-def _checked(problem: Problem, dtype: np.dtype) -> Objective:
+def _prepared(problem: Problem, dtype: np.dtype) -> bool:
+    """Fill the user's caches, in the user's own precision. True if their code has an `except`."""
+    objects = own_call.reached(problem)
+    own_call.fill_caches(problem, objects, dtype)
+    return own_call.catches_errors(objects)
+
+
+def _checked(problem: Problem, dtype: np.dtype, catches: bool) -> Objective:
     objective, form = trace_without_wrapping(problem, dtype)
-    refuse_pitfalls(objective, problem, form)
+    refuse_pitfalls(objective, problem, form, catches)
     inputs = objective.inputs_within(problem.space)
     return objective.replace(rewriting=Rewriting.suited_to(objective.trace, inputs))
 
@@ -61,39 +72,59 @@ def trace_precisely(problem: Problem, wanted: Any) -> Traced:
     if dtype == _SINGLE or jax.enable_x64.value:
         return Traced(trace(problem, dtype), dtype)
 
-    with precision(dtype):
+    scope, catches = precision(dtype), _prepared(problem, dtype)
+    in_float32 = functools.partial(_checked, problem, _SINGLE, catches)
+    with scope:
         problem.space.rounded(dtype)
         try:
-            objective = _checked(problem, dtype)
+            objective = _checked(problem, dtype, catches)
         except Exception as error:
             if wanted is not None or isinstance(error, Unfaithful):
                 explain(error, problem, dtype)
             objective = None
     if objective is None:
         try:
-            return _in_float32(_checked(problem, _SINGLE), "does not trace in float64")
+            return _fallback(in_float32(), "does not trace in float64")
         except Exception as error:
             explain(error, problem, dtype)
-    if (single := _with_other_draws(objective, problem)) is not None:
+    if (single := _with_other_draws(objective, in_float32)) is not None:
         if wanted is None:
-            return _in_float32(single, "would draw other random numbers in float64")
+            return _fallback(single, "would draw other random numbers in float64")
         if not problem.noisy:
             raise Unfaithful(
                 f"In float64, {problem.name} draws other numbers from its key than when you call "
                 "it. Leave out dtype, or make the draws outside the function."
             )
-    return Traced(objective, dtype, _note_on_rounded_data(objective, problem, wanted))
+    note = _note_on_rounded_data(objective, problem, wanted)
+    if note and wanted is None and _compares_data(objective, problem):
+        return _fallback(trace(problem, _SINGLE), "compares data that jnp.array has rounded")
+    return Traced(objective, dtype, note)
 
 
-def _in_float32(objective: Objective, why: str) -> Traced:
+def _compares_data(objective: Objective, problem: Problem) -> bool:
+    """In float64, the 0.1 in a float32 array no longer equals NumPy's."""
+    found = []
+
+    def visit(equation: Any, operands: list[ranges.Range]) -> None:
+        if equation.primitive.name in _COMPARISONS and equation.invars[0].aval.dtype == _DOUBLE:
+            # A range that is not known belongs to a result, such as a draw, and not to data.
+            found.append(all(each.magnitude < np.inf and not each.varies for each in operands))
+
+    ranges.walk(objective.trace.jaxpr, objective.inputs_within(problem.space), visit)
+    return any(found)
+
+
+def _fallback(objective: Objective, why: str) -> Traced:
     return Traced(objective, _SINGLE, f"Computed in float32, because the objective {why}.")
 
 
-def _with_other_draws(objective: Objective, problem: Problem) -> Objective | None:
+def _with_other_draws(
+    objective: Objective, in_float32: Callable[[], Objective]
+) -> Objective | None:
     """The trace outside 64-bit mode, if a key gives other numbers there than in `objective`."""
     if objective.trace.calls(*_DRAWS):
         with contextlib.suppress(TypeError, ValueError, OverflowError):  # it needs 64-bit mode
-            single = _checked(problem, _SINGLE)
+            single = in_float32()
             return single if _draws(single) != _draws(objective) else None
     return None
 

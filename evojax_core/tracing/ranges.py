@@ -22,7 +22,9 @@ class Range(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     varies: bool = False  # with the candidate
-    wraps: bool = False  # whether it may come from a signed integer that has overflowed
+    wraps: bool = (
+        False  # whether it may come from a signed integer that overflowed or was divided by 0
+    )
 
     @property
     def magnitude(self) -> float:
@@ -53,6 +55,8 @@ def walk(
         is_signed = getattr(dtype, "kind", "key") == "i"
         # A constant that wraps does so in the user's own call too.
         wraps = any(operand.wraps for operand in operands) and (varies or is_signed)
+        if is_signed and equation.primitive.name in ("div", "rem") and operands[1].varies:
+            wraps |= -math.inf < operands[1].low <= 0 <= operands[1].high
         if not _fits(result, dtype):
             is_arithmetic = is_signed and equation.primitive.name != "convert_element_type"
             result, wraps = Range(), wraps or (is_arithmetic and result.magnitude < math.inf)

@@ -6,10 +6,9 @@ from typing import NoReturn
 import jax
 import numpy as np
 
-from evojax_core.core import checks, constraints
-from evojax_core.core.domain import Domain
-from evojax_core.core.evaluation import WrongResult, one_number
+from evojax_core.core.evaluation import WrongResult
 from evojax_core.core.problem import Problem
+from evojax_core.tracing import own_call
 
 _USE_HOST = (
     "If it is NumPy code, a simulator or anything else that JAX cannot trace, "
@@ -29,6 +28,8 @@ def explain(error: Exception, problem: Problem, dtype: np.dtype) -> NoReturn:
         raise error
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         remedy = _remedy_for_jax(error, cause)
+        if any(type(item).__module__.startswith("pandas") for item in own_call.reached(problem)):
+            remedy = f"Give pandas data as NumPy arrays, with .to_numpy(). {remedy}"
     elif (own := _error_of_own_call(problem, dtype)) is None:
         remedy = _USE_HOST
     else:  # the fault is in the function, and `host` would only meet it again
@@ -44,7 +45,8 @@ def _remedy_for_jax(error: Exception, cause: str) -> str:
             "An `if`, `and`, `or`, `min` or `max` depends on x. Write jnp.where, &, |, jnp.minimum "
             "or jnp.maximum, or else wrap the function: evojax_core.host(fn)."
         )
-    if isinstance(error, jax.errors.NonConcreteBooleanIndexError):
+    is_mask = re.search(r"__array__.* bool\[", cause)
+    if is_mask or isinstance(error, jax.errors.NonConcreteBooleanIndexError):
         return (
             "A mask that depends on x selects a varying number of elements. Write "
             "jnp.where(mask, values, 0), or else wrap the function: evojax_core.host(fn)."
@@ -54,7 +56,7 @@ def _remedy_for_jax(error: Exception, cause: str) -> str:
             "If x indexes a list, make the list an array: jnp.asarray(table)[i]. If it sets the "
             "length of a loop, wrap the function: evojax_core.host(fn)."
         )
-    if re.search(r"__array__.* (u?int\d+|bool)\[", cause):
+    if re.search(r"__array__.* u?int\d+\[", cause):
         return (
             "If x indexes a NumPy table, write jnp.asarray(table)[i] or pass the table in args. If "
             "it goes to a NumPy function, use the one in jax.numpy."
@@ -64,16 +66,11 @@ def _remedy_for_jax(error: Exception, cause: str) -> str:
 
 def _error_of_own_call(problem: Problem, dtype: np.dtype) -> Exception | None:
     """What the functions raise on a NumPy candidate, as `host` would call them."""
-    if problem.noisy or checks.is_traced(problem.args, problem.space):
+    if not own_call.can_be_called(problem):
         return RuntimeError("It takes a key or tracers, so it is not plain Python.")
-    with jax.enable_x64(bool(dtype == np.float64)), jax.ensure_compile_time_eval():
-        space = problem.space.rounded(dtype)
-        row = np.asarray(space.values(Domain.of(space, dtype).test_points(1)[0]))
+    (x,) = own_call.points(problem, dtype, 1)
     try:
-        with np.errstate(all="ignore"):
-            one_number(problem(space.restore(row.copy())), np)
-            bound = problem.bound_constraints()
-            constraints.measure(bound, lambda: space.restore(row.copy()), problem.args, np)
+        own_call.evaluate(problem, x)
     except Exception as error:
         return error
     return None
