@@ -10,6 +10,7 @@ from scipy import optimize, sparse
 
 import evojax_core as ec
 from evojax_core.core import memory
+from evojax_core.engines.compiled import CompiledEngine
 from tests.conftest import solve
 from tests.zoo import bowl_problem, every_algorithm, name_of
 
@@ -206,9 +207,7 @@ def test_bounds_that_the_dtype_cannot_keep_are_refused(box, dtype):
 
 
 def test_a_pace_learned_on_cheap_data_is_not_used_on_costly_data(monkeypatch):
-    from evojax_core.engines.compiled import CompiledEngine
-
-    solve(bowl, max_generations=10**4)
+    solve(bowl, args=(1.0,), max_generations=10**4)
     advance, lengths = CompiledEngine.advance, []
 
     def slow(self, tile, until, *rest):
@@ -217,7 +216,7 @@ def test_a_pace_learned_on_cheap_data_is_not_used_on_costly_data(monkeypatch):
         return advance(self, tile, until, *rest)
 
     monkeypatch.setattr(CompiledEngine, "advance", slow)
-    solve(bowl, max_generations=2)
+    solve(bowl, args=(2.0,), max_generations=2)
     assert lengths == [1, 1, 1]
 
 

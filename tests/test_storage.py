@@ -13,7 +13,7 @@ import pytest
 import xarray as xr
 
 import evojax_core as ec
-from evojax_core.engines import compiled, engine, hosted
+from evojax_core.engines import compiled, engine, hosted, programs
 from evojax_core.sweeps import journal
 from tests.conftest import contents, cpu_only, output_of, simulated_devices, spawn
 from tests.zoo import ZOO, every_algorithm, name_of
@@ -80,6 +80,7 @@ def test_resuming_after_every_generation_gives_the_same_bits(tmp_path, work, mon
     unbroken = sweep(**options)
     monkeypatch.setattr(journal, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(engine, "_SLICE_SECONDS", 1e-12)
+    monkeypatch.setattr(programs.Program, "pace_for", lambda *_: engine.Pace())
     work["begun"] = 0
     for _ in range(6):
         work["limit"] = work["slices"] + 1

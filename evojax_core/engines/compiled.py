@@ -15,7 +15,7 @@ from jax import Array, lax
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.tree import when
 from evojax_core.engines import blas, compiler, devices
-from evojax_core.engines.engine import Engine, Halt, Pace, Report, Tile, numbered, unnumbered
+from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.programs import Program, program_for
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def _zeros(shapes: Any, capacity: int, xp: Any) -> Any:
 class CompiledEngine(Engine):
     def __init__(self, job: "Job", algorithm: Algorithm, runs: int) -> None:
         self.program = program_for(job, algorithm)
-        self.pace, self.report_shapes = Pace(), self.program.report_shapes
+        self.pace, self.report_shapes = self.program.pace_for(job), self.program.report_shapes
         self._inputs = jax.tree.leaves(job)
         self._placed: dict[Any, Any] = {}
 

@@ -42,10 +42,7 @@ class Tile:
 
 @dataclasses.dataclass
 class Pace:
-    """How many generations, summed over runs, take about one slice.
-
-    It is learned anew in each call, since the same program can be slow on other data.
-    """
+    """How many generations, summed over runs, take about one slice."""
 
     generations: float = 1
 

@@ -14,7 +14,7 @@ from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.packing import Packing
 from evojax_core.core.stop import Stop
 from evojax_core.engines import compiler, devices
-from evojax_core.engines.engine import Engine, Halt, Pace, Report, Tile, numbered, unnumbered
+from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.host_function import HostFunction, Results
 from evojax_core.engines.programs import Program, program_for
 
@@ -37,7 +37,7 @@ class HostEngine(Engine):
 
     def __init__(self, job: "Job", algorithm: Algorithm, function: HostFunction) -> None:
         self.program = program_for(job, algorithm)
-        self.pace, self.report_shapes = Pace(), self.program.report_shapes
+        self.pace, self.report_shapes = self.program.pace_for(job), self.program.report_shapes
         self._job, self._function = job, function
 
     def prepare(self, device: Any) -> None:

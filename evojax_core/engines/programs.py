@@ -13,6 +13,8 @@ from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.packing import Packing
 from evojax_core.core.tree import shapes_of, size_in_bytes
 from evojax_core.engines import devices
+from evojax_core.engines.engine import Pace
+from evojax_core.tracing.identity import digest
 from evojax_core.tracing.memo import Memo
 from evojax_core.tracing.precision import precision
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from evojax_core.running.step import Job
 
 T = TypeVar("T")
+_HASHED_NUMBERS = 2**16  # hashing more takes longer than learning a pace again
 # Each holds a few megabytes. Nothing else refers to one, so the memory is freed when it drops out.
 cache: Memo[Any] = Memo(80)
 
@@ -34,6 +37,7 @@ class Program:
         self.x64 = x64
         self._compiled: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
+        self._paces: Memo[Pace] = Memo(8)
 
         def outline(inputs: list[Array], numbers: Array) -> Any:
             job, algorithm = self.unflatten(inputs, numbers)
@@ -51,6 +55,14 @@ class Program:
 
     def unflatten(self, inputs: list[Array], numbers: Array) -> tuple["Job", Algorithm]:
         return self._job.unflatten(inputs), self._algorithm.unflatten(list(numbers))
+
+    def pace_for(self, job: "Job") -> Pace:
+        """A pace is kept only for the same data, since the program may be slow on other data."""
+        data = jax.tree.leaves((job.objective, job.space))
+        is_hidden = job.objective is None or job.objective.trace.asks_python()
+        if is_hidden or sum(map(np.size, data)) > _HASHED_NUMBERS:
+            return Pace()
+        return self._paces.get(digest(data), Pace)
 
     def compiled(self, purpose: Hashable, device: Any, build: Callable[[], T]) -> T:
         """`build()` in the program's precision and for `device`, once for each `purpose`."""

@@ -5,6 +5,7 @@ wraps around and `isinstance(k, float)` is false. So it is also traced with `arg
 which is the user's own call, and inputs are kept only where the two programs agree.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,6 +27,7 @@ _INTEGER, _FLOAT, _NUMPY, _JAX, _OTHER = range(5)
 # array behaves as its tracer does, so it is always one.
 _CHOICES = ((_INTEGER, _FLOAT, _NUMPY), (_FLOAT, _NUMPY), (_NUMPY,), (_FLOAT,), ())
 _agreements: Memo[bool] = Memo(1024)
+_agreed: Memo[dict[Form, str]] = Memo(128)
 _samplers: Memo[Any] = Memo(8)
 
 
@@ -38,6 +40,26 @@ def trace_faithfully(
     if not jax.tree_util.all_leaves(problem.args):  # a container may not survive being rebuilt
         choices.append((False,) * len(kinds))
     forms = [Form(inputs, candidate) for inputs in dict.fromkeys(choices)]
+    if len(forms) == 1:
+        return _plainest(problem, dtype, forms)
+
+    # Code that traces as it did before would agree as before, which spares a long second trace.
+    functions = problem.fn, *(constraint.fn for constraint in problem.bound_constraints())
+    code = tuple(getattr(fn, "__code__", type(fn)) for fn in functions)
+    agreed = _agreed.get((code, tuple(forms)), dict)
+    for form, known in list(agreed.items()):
+        with contextlib.suppress(Exception):
+            if (objective := traced(problem, dtype, form)).trace.identity.digest == known:
+                return objective, form
+    objective, form = _most_general(problem, dtype, forms)
+    agreed.clear()
+    if form != forms[-1]:
+        agreed[form] = objective.trace.identity.digest
+    return objective, form
+
+
+def _most_general(problem: Problem, dtype: np.dtype, forms: list[Form]) -> tuple[Objective, Form]:
+    kinds = list(map(_kind, problem.arg_leaves))
     reference, form = _plainest(problem, dtype, forms)
     for general in forms[: forms.index(form)]:
         try:

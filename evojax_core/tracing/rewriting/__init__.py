@@ -6,6 +6,7 @@ plain program takes its place. `EVOJAX_CORE_REWRITE=0` in the environment switch
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -14,11 +15,14 @@ from jax import Array, lax
 
 from evojax_core.core.elementary import LARGEST_ANGLE
 from evojax_core.tracing import ranges
+from evojax_core.tracing.identity import digest
 from evojax_core.tracing.interpreter import bind, interpret
+from evojax_core.tracing.memo import Memo
 from evojax_core.tracing.rewriting import costly, padding
 from evojax_core.tracing.traces import Trace
 
 T = TypeVar("T")
+_proofs: Memo[bool] = Memo(1024)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +37,10 @@ class Rewriting:
         """For a trace whose inputs are these arrays, or lie within these ranges."""
         if os.environ.get("EVOJAX_CORE_REWRITE") == "0":
             return Rewriting()
-        return Rewriting(True, trace.calls("sin", "cos") and _angles_are_small(trace, inputs))
+        if not trace.calls("sin", "cos"):
+            return Rewriting(True)
+        prove = functools.partial(_angles_are_small, trace, inputs)
+        return Rewriting(True, _proofs.get(digest(trace.identity.digest, inputs), prove))
 
     def evaluate(self, jaxpr: Any, inputs: Sequence[Any]) -> list[Array]:
         if self.is_on:
