@@ -3,13 +3,26 @@ VENV ?= .venv
 # More requirements, such as JAX='jax==0.10.*' or JAX='jax[cuda13]'.
 JAX ?= jax
 
-.PHONY: demo test lint bench bench-gpu
+PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+WIDE_TESTS = $(addprefix tests/test_,contract.py sweep.py minimize.py storage.py wide.py)
+ON_FOUR_DEVICES = test_sweep or test_storage and not state or narrowing or give_up or honest
+
+.PHONY: demo test test-slow test-wide lint bench bench-gpu gpu-counts
 
 demo: $(VENV)/.has-base
 	$(VENV)/bin/evojax-core run configs/de_grid_ackley.toml --out results/demo
 
 test: $(VENV)/.has-test
-	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m slow
+
+# The accelerator's programs on a CPU: on one device, and the sweeps on four.
+test-wide: export EVOJAX_CORE_WIDE = 1
+test-wide: $(VENV)/.has-test
+	$(PYTEST) $(WIDE_TESTS)
+	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -m 'not slow' $(WIDE_TESTS) -k '$(ON_FOUR_DEVICES)'
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .
@@ -29,6 +42,10 @@ bench-gpu: $(VENV)/.has-gpu-bench
 	$(VENV)/bin/pytest -q -n 4 --dist loadgroup
 	$(VENV)/bin/python -m bench.de
 	$(VENV)/bin/python -m bench.accelerator
+
+# This installs 3.8 GB of CUDA libraries, but needs no card.
+gpu-counts: $(VENV)/.has-gpu-counts
+	$(VENV)/bin/python -m bench.gpu_counts
 
 $(VENV)/.has-%: pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)

@@ -2,11 +2,10 @@
 
     python -m bench.accelerator
 
-On a CPU this only rehearses: it forces the same loop, whose figures mean nothing there.
+With EVOJAX_CORE_WIDE=1 it runs on a CPU, as a rehearsal whose figures mean nothing.
 """
 
 import dataclasses
-import re
 from unittest import mock
 
 import jax
@@ -19,10 +18,14 @@ from bench.de import WORKLOADS
 from bench.timing import machine, race
 from bench.workload import CR, ON_CPU, F
 from evojax_core.core import ranking
-from evojax_core.engines import compiled, devices
+from evojax_core.engines import compiler, programs, wide
+from evojax_core.running import step
+from evojax_core.tracing.memo import Memo
 
 # A generation reads the population, writes the trials, reads them, reads both and writes one.
-PASSES = 6
+PASSES, KERNELS = 6, 7  # see bench.gpu_counts
+# By default XLA leaves loops out of its CUDA graphs, so the host reads each loop's test.
+LOOPS_IN_GRAPHS = {"xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUSTOM_CALL,CONDITIONAL,WHILE"}
 
 
 def rate(contender):
@@ -38,49 +41,26 @@ def device_rates():
     return bandwidth, rate(lambda brief: (2 * turns, loop(large[:8])))  # with the counter's kernel
 
 
-def kernels_in_a_step(executable):
-    """In the largest loop body that has no loop of its own."""
-    text = executable.as_text()
-    bodies = set(re.findall(r"body=(%[\w.-]+)", text))
-    inner = [c for c in text.split("\n\n") if c.split(" ")[0] in bodies and " while(" not in c]
-    launch = r" (?:fusion|custom-call|copy|sort)\("
-    return max((len(re.findall(launch, body)) for body in inner), default=0)
-
-
 def floors(name, work, bandwidth, launches):
-    made = []
-
-    def compile_for(*arguments, real=devices.compile_for):
-        made.append(real(*arguments))
-        return made[-1]
-
-    with mock.patch.object(devices, "compile_for", compile_for):
-        evaluations = work.runs * work.members
-        seconds = evaluations / rate(ours.sweep(work, ec.DE(work.members, F, CR)))
-    kernels = kernels_in_a_step(made[-1])
+    evaluations = work.runs * work.members
+    seconds = evaluations / rate(ours.sweep(work, ec.DE(work.members, F, CR)))
     traffic = PASSES * evaluations * work.dim * np.dtype(work.dtype).itemsize / bandwidth
     print(
         f"{name}: a generation takes {seconds * 1e6:.0f} us; its memory traffic needs "
-        f"{traffic * 1e6:.0f} us, and its {kernels} launches {kernels / launches * 1e6:.0f} us"
+        f"{traffic * 1e6:.0f} us, and its launches {KERNELS / launches * 1e6:.0f} us"
     )
 
 
 def vary(what, target, attribute, values, work, algorithm):
-    rates = {}
+    rates = []
     for value in values:
         jax.clear_caches()
-        compiled._cached_program.cache_clear()
-        with mock.patch.object(target, attribute, value):
-            rates[value] = rate(ours.sweep(work, algorithm))
-    print(f"{what}, M evals/s:", ", ".join(f"{v}: {r / 1e6:.3g}" for v, r in rates.items()))
-
-
-def idle_share(work):
-    """Of the work in a tile, how much goes to runs that have reached a target."""
-    problem = ec.problems.get("sphere", work.dim)
-    grid = {"F": [0.4, 0.5, 0.7, 0.9], "CR": [0.1, 0.5, 0.9]}
-    nit = ec.sweep(problem, ec.DE(work.members), grid, target=1e-6, dtype="float32")["nit"]
-    print(f"Compacting finished runs could save {1 - nit.mean() / nit.max():.0%} of an F x CR grid")
+        with (
+            mock.patch.object(target, attribute, value),
+            mock.patch.object(programs, "cache", Memo(1)),
+        ):
+            rates.append(f"{value}: {rate(ours.sweep(work, algorithm)) / 1e6:.3g}")
+    print(f"{what}, M evals/s:", ", ".join(rates))
 
 
 def main():
@@ -92,18 +72,20 @@ def main():
     }
     bandwidth, launches = device_rates()
     print(f"{bandwidth / 1e9:.0f} GB/s, and {1e6 / launches:.2g} us for a kernel")
-    for name, work in works.items():
-        floors(name, work, bandwidth, launches)
-    grid, de = works["grid-cheap"], ec.DE(50, F, CR)
-    vary("Runs in a tile", compiled, "_WIDE_TILE_RUNS", [2**8, 2**11, 2**14], grid, de)
-    vary("Steps for a stop test", compiled, "_WIDE_BLOCK", [1, 8, 32], works["characterize"], de)
-    for members in (50, 500):
-        work = dataclasses.replace(grid, members=members, runs=grid.runs // 10)
-        limit = ranking, "_ALL_PAIRS_LIMIT", [0, members]
-        vary(f"Ranking {members} by pairs up to", *limit, work, ec.SepCMAES(members))
-    idle_share(grid)
+    grid, small, de = works["grid-cheap"], works["characterize"], ec.DE(50, F, CR)
+    # The small workloads would otherwise be sent to the CPU.
+    with jax.default_device(jax.default_backend()):
+        for name, work in works.items():
+            floors(name, work, bandwidth, launches)
+        vary("Runs in a tile", wide, "_TILE_RUNS", [2**8, 2**11, 2**14], grid, de)
+        vary("Steps for a stop test", step, "BLOCK", [1, 32, 128], small, de)
+        vary("Steps unrolled", step, "_UNROLLED", [1, 2, 4], grid, de)
+        vary("Compiler options", compiler, "_ACCELERATOR_HINTS", [{}, LOOPS_IN_GRAPHS], small, de)
+        for members in (50, 500):
+            work = dataclasses.replace(grid, members=members, runs=grid.runs // 10)
+            limit = ranking, "_ALL_PAIRS_LIMIT", [0, members]
+            vary(f"Ranking {members} by pairs up to", *limit, work, ec.SepCMAES(members))
 
 
 if __name__ == "__main__":
-    with mock.patch.object(compiled, "side_by_side", lambda device: True):
-        main()
+    main()

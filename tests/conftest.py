@@ -9,6 +9,7 @@ import matplotlib
 import pytest
 
 import evojax_core as ec
+from evojax_core.core.platform import is_wide
 
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
@@ -59,4 +60,5 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-cpu_only = pytest.mark.skipif(jax.default_backend() != "cpu", reason="promised on a CPU only")
+IS_WIDE = is_wide(jax.devices()[0])
+cpu_only = pytest.mark.skipif(IS_WIDE, reason="promised only where runs go one by one")

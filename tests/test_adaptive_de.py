@@ -17,6 +17,7 @@ MINIONPY = {
 
 
 @pytest.mark.parametrize("name", MINIONPY)
+@pytest.mark.slow
 def test_lshade_agrees_with_an_independent_implementation(name):
     bounds, theirs = MINIONPY[name]
     problem = ec.problems.get(name, 10).replace(space=[bounds] * 10)

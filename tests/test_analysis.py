@@ -14,6 +14,7 @@ REFERENCE = pd.read_csv(Path(__file__).parent / "data/de_characterization_refere
 SPHERE = ec.problems.get("sphere", 3)
 
 
+@pytest.mark.slow
 def test_a_subset_of_the_published_table():
     rows = REFERENCE.set_index(["function", "dim"]).loc[
         [("sphere", 30), ("easom", 2), ("schwefel_1_2", 10), ("hartman_6", 6), ("rosenbrock", 10)]
@@ -77,6 +78,7 @@ def test_one_algorithm_differs_from_itself_no_more_often_than_the_level():
     assert (tests["better"] == "").all()
 
 
+@pytest.mark.slow
 def test_a_real_difference_is_found_and_summarised_by_class():
     problems = [SPHERE, ec.problems.get("matyas")]
     found = ec.compare({"slow": ec.DE(20, F=1.0), "$quick$": ec.DE(20)}, problems, max_evals=5000)

@@ -27,6 +27,7 @@ def evaluations(problem, algorithm, **options):
 
 
 @pytest.mark.parametrize("dim", [10, 30])
+@pytest.mark.slow
 def test_as_few_evaluations_as_pycma(dim):
     cases = problem(dim), problem(dim, 1e6), problem(dim, valley=True)
     found = [evaluations(case, ec.CMAES(sigma=1.0)) for case in cases]

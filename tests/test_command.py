@@ -44,6 +44,7 @@ def test_the_demo_then_report_and_verify(command, tmp_path):
     assert (shown := command("verify", tmp_path)).exit_code == 1 and "0 of 8" in shown.stdout
 
 
+@pytest.mark.slow
 def test_a_second_run_compiles_nothing_and_the_cache_mends_and_prunes_itself(tmp_path):
     environment = {"XDG_CACHE_HOME": str(tmp_path), "JAX_EXPLAIN_CACHE_MISSES": "1"}
     (tmp_path / "small.toml").write_text(f"history = false\n{SMALL}")

@@ -47,6 +47,7 @@ def test_shapes_and_dtypes_are_stable(algorithm, dtype, x64):
 
 
 @every_algorithm
+@pytest.mark.slow
 def test_a_long_scan_under_vmap_stays_finite_and_in_bounds(algorithm):
     """Far past convergence, on constant, NaN and extreme fitness, each beside a healthy run."""
 

@@ -21,6 +21,7 @@ EXPERIMENT_A = [
 GRID = {"F": [0.3, 0.5, 0.8, 1.2], "CR": [0.1, 0.5, 0.9]}
 
 
+@pytest.mark.slow
 def test_experiment_a_matches_the_reference():
     problem = ec.problems.get("ackley", dim=10)
     results = ec.sweep(problem, ec.DE(50), GRID, runs=1000, max_generations=100)

@@ -10,6 +10,7 @@ from bench import fits
 
 
 @pytest.mark.parametrize("name", ec.problems.names("constrained"))
+@pytest.mark.slow
 def test_constrained_problems(name):
     problem = ec.problems.get(name)
     results = ec.sweep(problem, runs=25)
@@ -17,6 +18,7 @@ def test_constrained_problems(name):
     assert (close & results["feasible"]).sum() >= 23
 
 
+@pytest.mark.slow
 def test_equality_constraints():
     """CEC 2006 g05, whose feasible set is a curve in four dimensions."""
 
@@ -36,10 +38,12 @@ def test_equality_constraints():
 
 
 @pytest.mark.parametrize("name", ["exponential", "rational", "peaks"])
+@pytest.mark.slow
 def test_badly_scaled_fits(name):
     assert fits.solved(name, runs=10) >= 9
 
 
+@pytest.mark.slow
 def test_it_solves_what_only_one_of_its_members_can():
     def fn(x, separable):
         rastrigin, ellipsoid = ec.problems.get("rastrigin", 10, shifted=True), jnp.cumsum(x - 1)

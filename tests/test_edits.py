@@ -200,6 +200,7 @@ def unedited_calls(folder):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the new process uses the CPU")
+@pytest.mark.slow
 def test_the_unedited_calls_resume_in_a_new_process(tmp_path):
     first = list(unedited_calls(tmp_path))
     code = """

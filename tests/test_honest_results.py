@@ -99,6 +99,7 @@ def test_an_objective_that_falls_for_ever_is_no_success():
     "algorithm", [None, ec.DE(), ec.LSHADE(), ec.CMAES(), ec.IPOP()], ids=name_of
 )
 @pytest.mark.parametrize("lower,upper", [(-1e20, 1e20), (-1e30, 1e30), (0, 10**30)])
+@pytest.mark.slow
 def test_huge_bounds_that_stand_for_none(algorithm, lower, upper):
     if lower == 0 and name_of(algorithm) == "DE":  # clipping would put every member on that bound
         algorithm = algorithm.replace(repair="midpoint")
@@ -137,6 +138,7 @@ def test_nothing_finite_is_never_convergence_and_a_single_point_always_is(algori
 
 
 @every_algorithm
+@pytest.mark.slow
 def test_the_answer_is_never_worse_than_any_start_point_at_a_padded_dimension(algorithm):
     starts = np.array([[-1.0], [0.0], [3.0]]) * np.ones(26)
     for max_evals in (3, 200):

@@ -194,6 +194,7 @@ def test_a_progress_bar_on_request(capsys):
 
 
 @pytest.mark.parametrize("algorithm", [None, DE, ec.ES(40), ec.LSHADE(), ec.OpenES(20)], ids=repr)
+@pytest.mark.slow
 def test_a_noisy_answer_is_no_lucky_draw(algorithm):
     def noisy(x, key):
         # The factor keeps common random numbers from cancelling the noise.

@@ -95,6 +95,7 @@ def outcome(seed):
 
 
 @pytest.mark.parametrize("first", range(0, 52, len(DIMENSIONS)))
+@pytest.mark.slow
 def test_fun_is_the_users_own_value(first):
     outcomes = [outcome(seed) for seed in range(first, first + len(DIMENSIONS))]
     assert outcomes.count("equal") >= 6

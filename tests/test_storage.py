@@ -13,7 +13,8 @@ import pytest
 import xarray as xr
 
 import evojax_core as ec
-from evojax_core.engines import compiled, engine, hosted, programs
+from evojax_core.engines import compiled, engine, hosted, programs, wide
+from evojax_core.running import step
 from evojax_core.sweeps import journal
 from tests.conftest import contents, cpu_only, output_of, simulated_devices, spawn
 from tests.zoo import ZOO, every_algorithm, name_of
@@ -56,6 +57,7 @@ def work(monkeypatch):
         monkeypatch.setattr(kind, "advance", watched)
 
     watch(compiled.CompiledEngine)
+    watch(wide.WideEngine)
     watch(hosted.HostEngine)
     return log
 
@@ -73,10 +75,10 @@ def test_more_runs_or_values_compute_only_what_is_new(tmp_path, work):
     xr.testing.assert_identical(larger, sweep(**grown))
 
 
-@cpu_only
 @pytest.mark.parametrize("fn", [distance, ec.host(distance)], ids=["traced", "host"])
 def test_resuming_after_every_generation_gives_the_same_bits(tmp_path, work, monkeypatch, fn):
     options = {"fn": fn, "grid": None, "runs": 1, "max_generations": 6}
+    monkeypatch.setattr(step, "BLOCK", 1)
     unbroken = sweep(**options)
     monkeypatch.setattr(journal, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(engine, "_SLICE_SECONDS", 1e-12)
@@ -180,7 +182,8 @@ if cluster:
     jax.distributed.initialize(cluster[0], 2, int(cluster[1]))
 import evojax_core as ec
 from evojax_core.sweeps import journal
-journal.CHECKPOINT_SECONDS = 0
+from evojax_core.engines import wide
+journal.CHECKPOINT_SECONDS, wide._TILE_RUNS = 0, 4
 problem = ec.problems.get("rastrigin", 10)
 results = ec.sweep(problem, ec.DE(), {"F": [0.6, 0.9]}, runs=32, max_generations=8000, out=out)
 print(results["x"].values.tobytes().hex(), results["fun"].values.tobytes().hex())
@@ -209,6 +212,7 @@ def pair(folder):
 
 
 @pytest.mark.xdist_group("processes")
+@pytest.mark.slow
 def test_killed_twice_then_resumed_on_four_devices(tmp_path, unbroken):
     for tiles in (1, 4):
         kill_once_saved([spawn("-c", SCRIPT, tmp_path)], tmp_path, tiles)
@@ -217,6 +221,7 @@ def test_killed_twice_then_resumed_on_four_devices(tmp_path, unbroken):
 
 
 @pytest.mark.xdist_group("processes")
+@pytest.mark.slow
 def test_two_processes_share_a_sweep_and_lose_only_unfinished_tiles(tmp_path, unbroken):
     saved = kill_once_saved(pair(tmp_path), tmp_path, 3)
     assert len(saved) >= 3 and not (tmp_path / "results.nc").exists()

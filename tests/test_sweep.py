@@ -7,11 +7,8 @@ import pytest
 import xarray as xr
 
 import evojax_core as ec
-from evojax_core.engines import compiled, devices
-from evojax_core.engines.programs import program_for
-from evojax_core.running.request import Request
-from tests.conftest import compiling_nothing, cpu_only, output_of, spawn
-from tests.zoo import ZOO, name_of
+from evojax_core.engines import devices
+from tests.conftest import IS_WIDE, compiling_nothing, cpu_only, output_of, spawn
 
 PROBLEM, DE = ec.problems.get("rastrigin", dim=5), ec.DE(20)
 pytestmark = pytest.mark.xdist_group("sweep")
@@ -49,6 +46,7 @@ def test_bits_do_not_depend_on_the_grid_the_threads_or_the_history(monkeypatch):
 
 
 @cpu_only
+@pytest.mark.slow
 def test_bits_do_not_depend_on_the_cores_that_xla_and_lapack_see():
     code = """
 import os, sys
@@ -73,8 +71,8 @@ def test_a_second_sweep_with_other_numbers_compiles_nothing():
         return ec.sweep(problem, DE, max_generations=150, runs=3, **options)
 
     sweep_on(np.zeros(3), grid={"F": [0.5]})
-    with compiling_nothing():
-        results = sweep_on(np.ones(3), grid={"CR": [0.7, 0.9]}, seed=9)
+    with compiling_nothing():  # side by side, the number of runs is part of the program
+        results = sweep_on(np.ones(3), grid={"CR": [0.7] if IS_WIDE else [0.7, 0.9]}, seed=9)
     np.testing.assert_allclose(results["x"], 1, atol=1e-3)
 
 
@@ -157,28 +155,3 @@ def test_long_histories_are_thinned_and_finished_runs_hold_their_value():
     np.testing.assert_array_equal(results["best_f"][:, -1], results["fun"])
     np.testing.assert_array_equal(results["evals"][:, -1], results["nfev"])
     assert (results["best_f"].diff("generation") <= 0).all()
-
-
-def test_the_accelerators_tiling_gives_the_same_runs_to_rounding(monkeypatch):
-    options = {"grid": {"F": [0.4, 0.6]}, "history": True, "target": 12.0, "runs": 5}
-    one_by_one = sweep(**options)
-    monkeypatch.setattr(compiled, "side_by_side", lambda device: True)
-    monkeypatch.setattr(compiled, "_WIDE_TILE_RUNS", 4)
-    side_by_side = sweep(**options)
-    assert len(np.unique(one_by_one["nit"])) > 2
-    xr.testing.assert_allclose(one_by_one, side_by_side)
-
-
-@pytest.mark.parametrize("algorithm", [*ZOO, ec.OpenES(500)], ids=name_of)
-def test_the_loop_lowers_for_cuda_with_no_call_to_the_host(algorithm):
-    problem = PROBLEM.replace(constraints=lambda x: jnp.cos(x[0]))
-    request = Request.of(problem, {"until_converged": True}, None, "float32", True)
-    program = program_for(request.job(), request.adapted(algorithm))
-    traced = compiled.tile_function(program, 64, wide=True).trace(
-        *compiled.tile_shapes(program, 64)
-    )
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert not any(word in text for word in ("callback", "infeed", "outfeed", "stablehlo.send"))
-    # A loop's test may cost a wait for the host, so only restarts have loops within a generation.
-    # The four are the start, the history's marks, the stop test, and the block between two tests.
-    assert (text.count("stablehlo.while") == 4) == algorithm.converges

@@ -9,11 +9,12 @@ from jax import Array
 from evojax_core.core import elementary
 from evojax_core.core.algorithm import Algorithm, Survivors
 from evojax_core.core.context import Context
+from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, number, part, positive
 from evojax_core.core.space import Space
-from evojax_core.core.tree import Record, materialize, select, static, take
+from evojax_core.core.tree import Record, select, static, take
 from evojax_core.operators.differential import binomial, distinct_donors, pbest
 from evojax_core.operators.repair import REPAIRS
 from evojax_core.operators.sampling import SAMPLINGS

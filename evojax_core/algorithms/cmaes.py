@@ -16,12 +16,13 @@ from jax import Array
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.domain import Domain
+from evojax_core.core.platform import materialize
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, flag, number, positive
 from evojax_core.core.space import Space
-from evojax_core.core.tree import Record, materialize, matmul, select, take
+from evojax_core.core.tree import Record, matmul, select, take
 from evojax_core.operators.folding import fold, unfold
-from evojax_core.operators.matrices import factor_and_solve, product
+from evojax_core.operators.matrices import factor_and_solve, product, thin_qr
 
 INITIAL_SHARE = 0.2  # of the box, for the first step size
 _WIDEST_SHARE = 0.25  # beyond it most samples fold back, and selection learns nothing
@@ -198,7 +199,7 @@ class CMAES(_CovarianceAdaptation):
             root, v = root_of(z, v)
             return product(factor, root), v
         # Outside the span of the few z, M only scales. That saves the cubic cost.
-        basis, within = jnp.linalg.qr(z.T)
+        basis, within = thin_qr(z.T)
         root, v = root_of(within.T, matmul(v, basis))
         change = matmul(root - jnp.sqrt(kept) * jnp.eye(len(z), dtype=v.dtype), basis.T)
         return jnp.sqrt(kept) * factor + matmul(matmul(factor, basis), change), matmul(basis, v)

@@ -9,10 +9,11 @@ from jax import Array
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
+from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import checked, choice, count, number, part, positive
-from evojax_core.core.tree import Record, materialize, select, take
+from evojax_core.core.tree import Record, select, take
 from evojax_core.operators.differential import DONORS, MASKS, pbest
 from evojax_core.operators.repair import REPAIRS
 from evojax_core.operators.sampling import SAMPLINGS
@@ -58,6 +59,7 @@ class DE(Algorithm):
     sampling: Any = part("uniform", SAMPLINGS)
 
     updates_from_part = True
+    keeps_best = True
     starts_proposed = math.inf
     padded_dims = range(9, 257)
 

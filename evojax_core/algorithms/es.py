@@ -10,10 +10,11 @@ from jax import Array
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.domain import Domain
+from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import choice, count, part
-from evojax_core.core.tree import Record, concatenate, materialize, select, take
+from evojax_core.core.tree import Record, concatenate, select, take
 from evojax_core.operators import self_adaptation as parts
 from evojax_core.operators.crossover import CROSSOVERS
 from evojax_core.operators.repair import REPAIRS

@@ -9,10 +9,11 @@ from jax import Array
 from evojax_core.algorithms.de import Population
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
+from evojax_core.core.platform import materialize
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, fields, number, part
 from evojax_core.core.space import Space
-from evojax_core.core.tree import materialize, select, take
+from evojax_core.core.tree import select, take
 from evojax_core.operators.crossover import CROSSOVERS
 from evojax_core.operators.mutation import MUTATIONS
 from evojax_core.operators.repair import REPAIRS

@@ -16,8 +16,9 @@ from evojax_core.core.algorithm import Algorithm, members
 from evojax_core.core.context import Context
 from evojax_core.core.convergence import Convergence
 from evojax_core.core.domain import Domain
+from evojax_core.core.platform import when
 from evojax_core.core.ranking import Scores
-from evojax_core.core.tree import Record, select, take, when
+from evojax_core.core.tree import Record, select, take
 
 
 class Plan(Record):

@@ -31,6 +31,7 @@ def study(
     seed: int = 0,
     tolerance: float | None = TOLERANCE,
     dtype: Any = None,
+    device: Any = None,
     history: Any = _COARSE_HISTORY,
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -58,7 +59,7 @@ def study(
             labels.append(names | describe(settings))
             about = json.dumps({"labels": labels[-1], "tolerance": tolerance, **(extra or {})})
             experiments.append(Experiment(request, algorithm, grid, runs, seed + i, study=about))
-    return perform(experiments, out, progress, labels)
+    return perform(experiments, out, device, progress, labels)
 
 
 def as_cases(problems: Any) -> list[tuple[Problem, dict[str, Any]]]:

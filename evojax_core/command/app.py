@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import gc
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +12,7 @@ import typer
 
 from evojax_core.command.cache import cached_compilations
 from evojax_core.command.config import Config, read_config
+from evojax_core.command.joining import join
 from evojax_core.command.loading import referenced
 from evojax_core.sweeps.stored import load_results
 from evojax_core.sweeps.sweep import sweep
@@ -55,21 +55,23 @@ def run(
     ] = None,
     processes: Annotated[int | None, typer.Option(help="How many join.")] = None,
     process_id: Annotated[int | None, typer.Option(help="This one's number, from 0.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="cpu, gpu or tpu. By default, where the job is faster.")
+    ] = None,
 ) -> None:
     """Run the experiment in a config. Tasks that Slurm's srun starts share the work."""
     with _plain_errors(), cached_compilations():
-        if coordinator or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-            jax.distributed.initialize(coordinator, processes, process_id)
+        join(coordinator, processes, process_id)
         plan = read_config(config)
-        results = _perform(plan, out)
+        results = _perform(plan, out, device)
         if jax.process_index() == 0:
             from evojax_core.command.report import write_report
 
             write_report(results, out, plan.cases[0][0])
 
 
-def _perform(config: Config, out: Path) -> Any:
-    options: dict[str, Any] = config.options | {"out": out, "progress": True}
+def _perform(config: Config, out: Path, device: str | None) -> Any:
+    options: dict[str, Any] = config.options | {"out": out, "progress": True, "device": device}
     algorithm = next(iter(config.algorithms.values()))
     if config.task == "sweep":
         return sweep(config.cases[0][0], algorithm, **options)

@@ -49,7 +49,7 @@ def write_report(results: Any, folder: Path, problem: Problem | None = None) -> 
         _save_plot(outputs, f"{name}.png", *drawing)
     for note in {sweep.attrs["notes"] for sweep in sweeps} - {""}:
         print(note)
-    print(f"\nResults, tables and plots are in {folder}")
+    print(f"\nComputed on {sweeps[0].attrs['device']}. Results, tables and plots are in {folder}")
 
 
 def _save_plot(outputs: Outputs, name: str, function: str, *arguments: Any) -> None:

@@ -1,70 +1,101 @@
 """Rerunning stored runs from their stored settings."""
 
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
 from evojax_core.analysis.datasets import is_finished, settings_of
 from evojax_core.command import loading
+from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
 from evojax_core.running.minimize import minimize
-from evojax_core.running.results import device_name, versions
+from evojax_core.running.results import SIDE_BY_SIDE, device_name, versions
+from evojax_core.sweeps.design import Design
+from evojax_core.sweeps.sweep import sweep
 
 
 def rerun_sample(
     sweeps: list[xr.Dataset], sample: int, problem: Problem | None
 ) -> Iterator[tuple[str, list[str]]]:
     """For each of `sample` random runs: which it is, and how a rerun differs from it."""
-    finished = [np.argwhere(is_finished(sweep).values) for sweep in sweeps]
+    finished = [np.argwhere(is_finished(stored).values) for stored in sweeps]
     ends = np.cumsum(list(map(len, finished)))
+    repeats = [_Repeat(stored, problem) for stored in sweeps]
     for pick in np.sort(np.random.default_rng(0).choice(ends[-1], min(sample, ends[-1]), False)):
         which = int(np.searchsorted(ends, pick, side="right"))
         dims, index = sweeps[which]["fun"].dims, finished[which][pick - ends[which]]
-        yield _rerun(sweeps[which], dict(zip(map(str, dims), map(int, index))), problem)
+        yield repeats[which].compared(dict(zip(map(str, dims), map(int, index))))
 
 
-def _rerun(
-    sweep: xr.Dataset, index: dict[str, int], problem: Problem | None
-) -> tuple[str, list[str]]:
-    settings, stored = settings_of(sweep), sweep.isel(index)
-    if problem is None and not settings["problem"]["recipe"]:
-        raise ValueError(
-            f"{settings['problem']['name']} was defined in a program, not in a config. Name its "
-            "Problem object with --problem file.py:name."
+class _Repeat:
+    """Computes a stored sweep's runs again."""
+
+    def __init__(self, stored: xr.Dataset, problem: Problem | None) -> None:
+        self._stored, self._settings, self._given = stored, settings_of(stored), problem
+        device = stored.attrs["device"]
+        self._was_alone = device.startswith("cpu") and SIDE_BY_SIDE not in device
+        self._options = {key: self._settings[key] for key in ("seed", "x0", "dtype")}
+        self._options |= self._settings["budget"] | {"progress": False}
+        self._options["device"] = "cpu" if device.startswith("cpu") else jax.default_backend()
+
+    @functools.cached_property
+    def _parts(self) -> tuple[Problem, Algorithm]:
+        described = self._settings["problem"]
+        if self._given is None and not described["recipe"]:
+            raise ValueError(
+                f"{described['name']} was defined in a program, not in a config. Name its "
+                "Problem object with --problem file.py:name."
+            )
+        problem = self._given or loading.problem_from(described["recipe"], Path())
+        algorithm = loading.algorithm_from(self._settings["algorithm"], Path())
+        assert algorithm is not None
+        return problem, algorithm
+
+    @functools.cached_property
+    def _whole(self) -> xr.Dataset:
+        """Runs that went side by side have the same bits only beside as many others."""
+        settings, grid = self._settings, loading.resolved(self._settings["grid"], Path())
+        dims = {name: name if name in self._stored.dims else "sample" for name in grid}
+        design = Design.of({name: (dims[name], values) for name, values in grid.items()})
+        options = self._options | {key: settings[key] for key in ("runs", "history")}
+        return sweep(*self._parts, design, **options)
+
+    def _alone(self, cell: dict[str, Any], run: int) -> dict[str, Any]:
+        problem, algorithm = self._parts
+        algorithm = algorithm.replace(**loading.resolved(cell, Path()))
+        again = minimize(problem, algorithm=algorithm, run=run, **self._options)
+        x = np.hstack(list(again.x.values())) if isinstance(again.x, dict) else again.x
+        found: dict[str, Any] = {"fun": again.fun, "nfev": again.nfev, "nit": again.nit}
+        return found | ({} if problem.space.kind == "unbounded" else {"x": np.ravel(x)})
+
+    def compared(self, index: dict[str, int]) -> tuple[str, list[str]]:
+        stored, grid = self._stored.isel(index), self._settings["grid"]
+        cell = {name: values[index.get(name, index.get("sample"))] for name, values in grid.items()}
+        if self._was_alone:
+            found = self._alone(cell, index["run"])
+        else:
+            again = self._whole.isel(index)
+            found = {name: again[name].values.tolist() for name in ("fun", "nfev", "nit", "x")}
+        differences = [
+            "x differs" if name == "x" else f"{name} is {value!r}, stored {stored[name].item()!r}"
+            for name, value in found.items()
+            if not np.array_equal(value, stored[name].values, equal_nan=True)
+        ]
+        where = ", ".join(f"{k}={value}" for k, value in (cell | {"run": index["run"]}).items())
+        return (
+            f"{self._settings['algorithm']['name']} on {self._parts[0].name}, {where}",
+            differences,
         )
-    problem = problem or loading.problem_from(settings["problem"]["recipe"], Path())
-    algorithm = loading.algorithm_from(settings["algorithm"], Path())
-    assert algorithm is not None
-    cell = {
-        name: values[index.get(name, index.get("sample"))]
-        for name, values in settings["grid"].items()
-    }
-    again = minimize(
-        problem,
-        algorithm=algorithm.replace(**loading.resolved(cell, Path())),
-        run=index["run"],
-        progress=False,
-        **{key: settings[key] for key in ("seed", "x0", "dtype")},
-        **settings["budget"],
-    )
-    x = np.hstack(list(again.x.values())) if isinstance(again.x, dict) else again.x
-    found: dict[str, Any] = {"fun": again.fun, "nfev": again.nfev, "nit": again.nit}
-    found |= {} if problem.space.kind == "unbounded" else {"x": np.ravel(x)}
-    differences = [
-        "x differs" if name == "x" else f"{name} is {value!r}, stored {stored[name].item()!r}"
-        for name, value in found.items()
-        if not np.array_equal(value, stored[name].values, equal_nan=True)
-    ]
-    where = ", ".join(f"{name}={value}" for name, value in (cell | {"run": index["run"]}).items())
-    return f"{settings['algorithm']['name']} on {problem.name}, {where}", differences
 
 
-def changed_environment(sweep: xr.Dataset) -> list[str]:
-    then = json.loads(sweep.attrs["versions"]) | {"device": sweep.attrs["device"]}
+def changed_environment(stored: xr.Dataset) -> list[str]:
+    then = json.loads(stored.attrs["versions"]) | {"device": stored.attrs["device"]}
     now = versions() | {"device": device_name()}
     return [
         f"{name} was {then[name]} and is {now[name]}"

@@ -48,6 +48,8 @@ class Algorithm(Settings):
     # How many of the user's start points its first generation holds. The drivers evaluate any
     # others first, so that the answer is never worse than a start point.
     starts_proposed: ClassVar[float] = 0
+    # Whether its best survivor is always as good as any candidate so far, and is never cut.
+    keeps_best: ClassVar[bool] = False
     # The dimensions at which a CPU runs it faster with its rows padded to whole vector registers.
     padded_dims: ClassVar[range] = range(0)
 

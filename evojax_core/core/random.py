@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.core import checks, elementary
-from evojax_core.core.tree import materialize
+from evojax_core.core.platform import materialize
 
 Shape = int | tuple[int, ...]
 MAX_SEED = 2**32 - 1

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_core.core.evaluation import Evaluation
-from evojax_core.core.tree import materialize, take, when
+from evojax_core.core.platform import by_platform, materialize, when
+from evojax_core.core.tree import take
 
 # Up to this many members, comparing all pairs beats XLA's sort.
 _ALL_PAIRS_LIMIT = 192
@@ -68,7 +69,7 @@ class Scores(Evaluation):
         if self.violation is not None:
             value = jnp.where(self.violation == jnp.min(self.violation), value, jnp.inf)
         # Integers compare without the branches that floats need for NaN.
-        return lax.platform_dependent(_ordinal(value), cpu=_first_least, default=_argmin)
+        return by_platform(_ordinal(value), cpu=_first_least, wide=_argmin)
 
     def ranks(self) -> Array:
         """Each member's place, from 0 for the best. Ties keep their order."""
@@ -76,7 +77,9 @@ class Scores(Evaluation):
         if len(self) > _ALL_PAIRS_LIMIT:
             return _unsorted(index, self.order())
         ahead = self._ahead(on_a_tie=index < index[:, None])
-        return lax.min(*_row_sums(ahead, ahead))
+        return by_platform(
+            ahead, cpu=lambda a: lax.min(*_row_sums(a, a)), wide=lambda a: a.sum(1, jnp.int32)
+        )
 
     def centred_ranks(self) -> Array:
         """Ranks from -1/2 for the best to 1/2 for the worst. Ties share theirs."""
@@ -95,7 +98,7 @@ class Scores(Evaluation):
         """Indices from best to worst. Ties keep their order."""
         index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
-            return lax.platform_dependent(self, cpu=Scores._sorted_in_turn, default=Scores._sorted)
+            return by_platform(self, cpu=Scores._sorted_in_turn, wide=Scores._sorted)
         placed = self.ranks() == index[:, None]
         holder, holders = _row_sums(placed * index, placed)
         return holder * holders  # there is one holder of each place
@@ -133,7 +136,7 @@ def _unsorted(items: Array, order: Array) -> Array:
 
 
 def _row_sums(a: Array, b: Array) -> tuple[Array, Array]:
-    """Two sums as one reduction, which XLA fuses. It would split a lone one into slow windows."""
+    """XLA's CPU backend turns a lone sum into a slow reduce-window, but leaves a pair alone."""
     zeros, operands = (jnp.int32(0),) * 2, (a.astype(jnp.int32), b.astype(jnp.int32))
     return materialize(lax.reduce(operands, zeros, _add_pairs, [1]))
 

@@ -15,8 +15,9 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core.packing import Packing
+from evojax_core.core.platform import is_wide, materialize, when
 from evojax_core.core.state import State
-from evojax_core.core.tree import materialize, shapes_of, size_in_bytes, when
+from evojax_core.core.tree import shapes_of, size_in_bytes
 
 Move = Callable[..., tuple[Any, State]]  # (algorithm, state, *inputs) -> outputs, state
 _ONE_KERNEL_BYTES = 2**17
@@ -45,7 +46,7 @@ class _Layout:
                 outputs, state = unpacked(*arguments)
                 return outputs, after.packing.pack(state)
 
-            if size_in_bytes(state) > _ONE_KERNEL_BYTES or jax.default_backend() != "cpu":
+            if size_in_bytes(state) > _ONE_KERNEL_BYTES or is_wide(jax.devices()[0]):
                 return results(None)
             # XLA makes a small loop one kernel, where it would deal the steps out among threads.
             blank = jax.tree.map(jnp.zeros_like, (outputs, after.packing.shapes))

@@ -15,11 +15,12 @@ from jax import Array
 from evojax_core.core.context import Context
 from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import Evaluation
+from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng, key_words
 from evojax_core.core.ranking import Scores
 from evojax_core.core.space import Space
 from evojax_core.core.state import State
-from evojax_core.core.tree import materialize, select, take
+from evojax_core.core.tree import select, take
 
 if TYPE_CHECKING:
     from evojax_core.core.algorithm import Algorithm

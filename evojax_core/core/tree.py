@@ -76,22 +76,6 @@ def concatenate(*trees: T) -> T:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
 
 
-def when(condition: Any, change: Callable[[T], T], value: T) -> T:
-    """`change(value)` if `condition` holds, else `value`.
-
-    This is a loop of at most one turn. Unlike `lax.cond` it updates large buffers in place, and
-    under `vmap` it is still skipped when no run needs it.
-    """
-    return lax.while_loop(
-        lambda carry: carry[0], lambda carry: (False, change(carry[1])), (condition, value)
-    )[1]
-
-
-def materialize(value: T) -> T:
-    """Compute `value` once; XLA would otherwise redo it inside every consumer."""
-    return lax.optimization_barrier(value)
-
-
 def spread_over(mesh: Mesh | None, value: T) -> T:
     """Ask the compiler to split the leading axis over all the devices of `mesh`."""
     if mesh is None:

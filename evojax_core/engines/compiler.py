@@ -6,11 +6,12 @@ import jax
 
 # Below this size of a step's arrays, splitting a kernel among threads costs more than it gains.
 _THREADED_BYTES = 2**23
+_ACCELERATOR_HINTS: dict[str, Any] = {}  # none until `bench.accelerator` has tried them on a card
 
 
 def compile_for(device: Any, lowered: Any, step_bytes: int) -> Any:
     """Compile with the hints that measured fastest. Any that a future JAX lacks is dropped."""
-    options = _cpu_hints(step_bytes) if device.platform == "cpu" else {}
+    options = _cpu_hints(step_bytes) if device.platform == "cpu" else dict(_ACCELERATOR_HINTS)
     while True:
         try:
             return lowered.compile(options)

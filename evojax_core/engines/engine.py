@@ -34,7 +34,8 @@ class Tile:
     numbers: np.ndarray  # (runs, leaves): each run's algorithm
     keys: np.ndarray  # (runs, 2): seed and run, the words of `run_key`
     carry: Any = None  # their states, in the engine's own form; None before they begin
-    generation: int = 0
+    generation: int = 0  # that those still running have reached
+    progress: Any = None  # what an engine has last read of them
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -42,7 +43,7 @@ class Tile:
 
 @dataclasses.dataclass
 class Pace:
-    """How many generations, summed over runs, take about one slice."""
+    """How many generations take about one slice: summed over the runs, if they go in turn."""
 
     generations: float = 1
 
@@ -67,6 +68,7 @@ class Engine:
     def advance(self, tile: Tile, until: int, device: Any, halt: Halt) -> Report:
         """Move the tile's runs on to generation `until`, or to their stop.
 
+        While any of several runs is going, the report may hold only `stop`, `nit` and `nfev`.
         After a halt or an exception the tile still holds the seed's runs, and can go on.
         """
         raise NotImplementedError
@@ -95,12 +97,14 @@ class Engine:
         while running.any():
             began, before = time.perf_counter(), tile.generation
             left = halt.deadline - time.monotonic()
-            share = min(max(left, 0) / _SLICE_SECONDS, 1) / running.sum()
+            # Side by side, a generation takes about as long however many runs are going.
+            share = min(max(left, 0) / _SLICE_SECONDS, 1) / (1 if self.wide else running.sum())
             length = stride or int(min(max(self.pace.generations * share, 1), 2**24))
             report = self.advance(tile, before + length, device, halt)
-            tile.generation = before + length
-            done = int((report["nit"][running] + 1 - before).clip(0).sum())
-            self.pace.learn(done, time.perf_counter() - began)
+            done = (report["nit"][running] + 1 - before).clip(0)
+            self.pace.learn(
+                int(done.max() if self.wide else done.sum()), time.perf_counter() - began
+            )
             running = report["stop"] == Stop.running
             watch(report)
             if halt.requested():

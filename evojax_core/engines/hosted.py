@@ -63,6 +63,7 @@ class HostEngine(Engine):
             tile.carry = self._told(tile.carry, results)
             if halt.requested():
                 break
+        tile.generation = until
         return self._report(tile.carry, is_final=stop != Stop.running)
 
     def _told(self, asked: _Round, results: Any) -> _Round:

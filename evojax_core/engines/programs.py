@@ -36,7 +36,7 @@ class Program:
         self.numbers = jax.ShapeDtypeStruct((algorithm.num_leaves,), dtype)
         self.x64 = x64
         self._compiled: dict[Hashable, Any] = {}
-        self._lock = threading.Lock()
+        self._locks: dict[Hashable, threading.Lock] = {}
         self._paces: Memo[Pace] = Memo(8)
 
         def outline(inputs: list[Array], numbers: Array) -> Any:
@@ -56,17 +56,18 @@ class Program:
     def unflatten(self, inputs: list[Array], numbers: Array) -> tuple["Job", Algorithm]:
         return self._job.unflatten(inputs), self._algorithm.unflatten(list(numbers))
 
-    def pace_for(self, job: "Job") -> Pace:
-        """A pace is kept only for the same data, since the program may be slow on other data."""
+    def pace_for(self, job: "Job", width: int = 0) -> Pace:
+        """A pace is kept only for the same data and `width` of tile, as others may be slower."""
         data = jax.tree.leaves((job.objective, job.space))
         is_hidden = job.objective is None or job.objective.trace.asks_python()
         if is_hidden or sum(map(np.size, data)) > _HASHED_NUMBERS:
             return Pace()
-        return self._paces.get(digest(data), Pace)
+        return self._paces.get((digest(data), width), Pace)
 
     def compiled(self, purpose: Hashable, device: Any, build: Callable[[], T]) -> T:
         """`build()` in the program's precision and for `device`, once for each `purpose`."""
-        with self._lock:
+        # A lock for each, so that several devices compile at once.
+        with self._locks.setdefault((purpose, device), threading.Lock()):
             if (purpose, device) not in self._compiled:
                 with jax.enable_x64(self.x64), jax.default_device(device):
                     self._compiled[purpose, device] = build()

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng
 from evojax_core.core.settings import Settings, number
-from evojax_core.core.tree import materialize
 
 
 def none(a: Array, b: Array, rng: Rng) -> Array:

@@ -6,9 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
-from evojax_core.core.tree import materialize, take
+from evojax_core.core.tree import take
 
 
 def distinct_donors(rows: int, pools: Sequence[Any], rng: Rng) -> list[Array]:

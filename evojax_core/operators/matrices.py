@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from evojax_core.core.tree import materialize, matmul
+from evojax_core.core.platform import by_platform, materialize
+from evojax_core.core.tree import matmul
 
 _SMALL = 40 if jax.__version_info__ >= (0, 11) else 16  # JAX 0.10 never makes that one kernel
 _LANES = 16
@@ -17,7 +18,7 @@ _LANES = 16
 def product(a: Array, b: Array) -> Array:
     if max(*a.shape, *b.shape) > _SMALL:
         return matmul(a, b)
-    return lax.platform_dependent(a, b, cpu=_by_rows, default=matmul)
+    return by_platform(a, b, cpu=_by_rows, wide=matmul)
 
 
 def _by_rows(a: Array, b: Array) -> Array:
@@ -33,7 +34,7 @@ def factor_and_solve(matrix: Array, v: Array) -> tuple[Array, Array]:
     """`L` with `L L^T = matrix`, and `L^-1 v`. They hold NaN unless it is positive definite."""
     if len(v) > _SMALL:
         return _by_library(matrix, v)
-    return lax.platform_dependent(matrix, v, cpu=_by_elimination, default=_by_library)
+    return by_platform(matrix, v, cpu=_by_elimination, wide=_by_library)
 
 
 def _by_library(matrix: Array, v: Array) -> tuple[Array, Array]:
@@ -56,3 +57,32 @@ def _by_elimination(matrix: Array, v: Array) -> tuple[Array, Array]:
     table = _in_whole_vectors(jnp.hstack([matrix, v[:, None]]))
     table = lax.fori_loop(jnp.int32(0), jnp.int32(n), eliminate, table)
     return jnp.triu(table[:, :n]).T, table[:, n]
+
+
+def thin_qr(tall: Array) -> tuple[Array, Array]:
+    """`Q` with orthonormal columns and a square, triangular `R`, whose product is `tall`."""
+    # cuSOLVER has no batched form for a tall matrix, and would be called once for each run.
+    return by_platform(tall, cpu=lambda a: tuple(jnp.linalg.qr(a)), wide=_by_reflections)  # type: ignore[arg-type, return-value]
+
+
+def _by_reflections(tall: Array) -> tuple[Array, Array]:
+    """Householder's method with LAPACK's signs, so that every device finds the same basis."""
+    n, k = tall.shape
+    row = jnp.arange(n)
+
+    def reflect(normal: Array, matrix: Array) -> Array:
+        return matrix - 2 * normal[:, None] * jnp.sum(normal[:, None] * matrix, axis=0)
+
+    def clear_column(matrix: Array, j: Array) -> tuple[Array, Array]:
+        below, diagonal = jnp.where(row > j, matrix[:, j], 0), matrix[j, j]
+        rest = jnp.sum(below**2)
+        head = diagonal + jnp.copysign(jnp.sqrt(diagonal**2 + rest), diagonal)
+        normal = jnp.where(rest > 0, jnp.where(row == j, head, below) / jnp.sqrt(head**2 + rest), 0)
+        return reflect(normal, matrix), normal
+
+    cleared, normals = lax.scan(clear_column, tall, jnp.arange(k))
+    identity = jnp.eye(n, k, dtype=tall.dtype)
+    basis, _ = lax.scan(
+        lambda q, normal: (reflect(normal, q), None), identity, normals, reverse=True
+    )
+    return basis, jnp.triu(cleared[:k])

@@ -6,10 +6,11 @@ Tournaments and the other draws pick with replacement.
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import Settings, count, number, positive
-from evojax_core.core.tree import materialize, select, take
+from evojax_core.core.tree import select, take
 
 
 def best(scores: Scores, n: int, rng: Rng) -> Array:

@@ -7,9 +7,10 @@ from jax import Array
 
 from evojax_core.core import checks
 from evojax_core.core.domain import Domain
+from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng
 from evojax_core.core.settings import Settings, number, positive
-from evojax_core.core.tree import Record, materialize, select
+from evojax_core.core.tree import Record, select
 from evojax_core.operators.crossover import two_point
 
 

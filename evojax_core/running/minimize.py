@@ -20,6 +20,7 @@ from evojax_core.core.stop import Stop
 from evojax_core.engines import devices
 from evojax_core.engines.engine import Halt, Report, Tile
 from evojax_core.running import results
+from evojax_core.running.placement import placed, suits_accelerator
 from evojax_core.running.progress import Progress, runs_done
 from evojax_core.running.request import Request
 
@@ -55,6 +56,7 @@ class Result:
     violation: float
     evals_to_target: int
     dtype: str
+    device: str
     algorithm: Algorithm = dataclasses.field(repr=False)
     history: "xr.Dataset | None" = dataclasses.field(default=None, repr=False)
 
@@ -72,6 +74,7 @@ def minimize(
     seed: int = 0,
     run: int = 0,
     dtype: Any = None,
+    device: str | jax.Device | None = None,
     history: Any = False,
     callback: Callable[[Result], Any] | None = None,
     max_time: float | None = None,
@@ -92,6 +95,7 @@ def minimize(
         seed: With `run`, it fixes the random numbers.
         run: The result is that of this run in any sweep with the same seed, bit for bit on a CPU.
         dtype: "float64", which is the default, or "float32".
+        device: "cpu", "gpu", "tpu" or a JAX device. By default, where the job is faster.
         history: True or a `History`, to record the progress.
         callback: It sees the result after each generation, and ends the run by returning true or
             by raising `StopIteration`.
@@ -116,8 +120,20 @@ def minimize(
     problem = _problem(fn, _as_long_as(x0, bounds), args, constraints, maximize, noisy)
     request = Request.of(problem, budgets, x0, dtype, history)
     algorithm = request.chosen(algorithm)
+    with placed(device, [suits_accelerator(request, algorithm, runs=1)]):
+        return _solve(request, algorithm, key, callback, halt, progress)
+
+
+def _solve(
+    request: Request,
+    algorithm: Algorithm,
+    key: list[int],
+    callback: Callable[[Result], Any] | None,
+    halt: Halt,
+    progress: bool | None,
+) -> Result:
     adapted = request.adapted(algorithm)
-    engine = request.engine(request.job(), adapted, runs=1)
+    engine = request.engine(request.job(), adapted, 1, is_watched=callback is not None)
     tile = Tile(np.array([jax.tree.leaves(adapted)], float), np.array([key], np.uint32))
 
     device, report, done = devices.local_devices()[0], None, 0.0
@@ -146,9 +162,10 @@ def minimize(
     result = _result(request, algorithm, report, halt.reason)
     if request.history is None:
         return result
-    settings = request.described() | {"algorithm": describe(algorithm), "seed": key[0], "run": run}
+    settings = request.described() | {"algorithm": describe(algorithm)}
+    settings |= {"seed": key[0], "run": key[1]}
     table = {name: values[0] for name, values in report.items()}
-    coords = {"coordinate": problem.space.labels()}
+    coords = {"coordinate": request.problem.space.labels()}
     dataset = results.labelled(
         table, (), coords, results.attributes(request, settings, report["stop"])
     )
@@ -208,6 +225,7 @@ def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop |
         message=" ".join(sentences + request.notes(missed_target=stop != Stop.target)),
         stop=stop.name,
         dtype=request.dtype.name,
+        device=results.device_name(),
         algorithm=algorithm,
         **figures,
     )

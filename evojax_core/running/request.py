@@ -10,6 +10,7 @@ import numpy as np
 from evojax_core.algorithms.default import default_algorithm
 from evojax_core.algorithms.noise import for_noise
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.platform import is_wide
 from evojax_core.core.problem import Problem, unmarked
 from evojax_core.core.settings import describe
 from evojax_core.engines import devices
@@ -17,6 +18,7 @@ from evojax_core.engines.compiled import CompiledEngine
 from evojax_core.engines.engine import Engine
 from evojax_core.engines.host_function import HostFunction
 from evojax_core.engines.hosted import HostEngine
+from evojax_core.engines.wide import WideEngine
 from evojax_core.running.history import History, Recorder, as_history
 from evojax_core.running.revision import revised
 from evojax_core.running.step import Job
@@ -69,7 +71,6 @@ class Request:
                 sign=-1.0 if problem.maximize else 1.0,
                 constrained=bool(problem.constraints),
                 noisy=problem.noisy,
-                on_cpu=devices.on_cpu(),
             )
 
     def chosen(self, algorithm: Any) -> Algorithm:
@@ -85,12 +86,14 @@ class Request:
         algorithm = algorithm.suited_to(self.problem.space)
         return for_noise(algorithm, self.problem.space) if self.problem.noisy else algorithm
 
-    def engine(self, job: Job, algorithm: Algorithm, runs: int) -> Engine:
+    def engine(self, job: Job, algorithm: Algorithm, runs: int, is_watched: bool = False) -> Engine:
         """An engine for `runs` runs of an adapted algorithm, or of any with its structure."""
         job = revised(job, algorithm)
         if self.problem.on_host:
             return HostEngine(job, algorithm, self.host_function)
-        return CompiledEngine(job, algorithm, runs)
+        if is_wide(devices.local_devices()[0]):
+            return WideEngine(job, algorithm, runs, is_watched)
+        return CompiledEngine(job, algorithm)
 
     def notes(self, missed_target: bool) -> list[str]:
         """What the user should know about the precision of the results."""

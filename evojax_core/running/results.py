@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from evojax_core.core import memory
+from evojax_core.core.platform import is_wide
 from evojax_core.core.stop import Stop
 from evojax_core.core.tree import size_in_bytes
 from evojax_core.engines import devices
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 HISTORY = (*CURVES, "evals", "population")
+SIDE_BY_SIDE = ", side by side"  # a CPU that rehearses the accelerator's programs
 UNFINISHED = "unfinished"  # the `stop` of a run that a folder does not have
 _STOP_NAMES = np.array([reason.name if reason else UNFINISHED for reason in Stop], object)
 _OWN_DIMS = {
@@ -47,7 +49,9 @@ def versions() -> dict[str, str]:
 
 def device_name() -> str:
     device = devices.local_devices()[0]
-    return f"cpu ({platform.machine()})" if device.platform == "cpu" else device.device_kind
+    if device.platform != "cpu":
+        return device.device_kind
+    return f"cpu ({platform.machine()}){SIDE_BY_SIDE * is_wide(device)}"
 
 
 def attributes(request: Request, settings: dict[str, Any], stops: Any) -> dict[str, Any]:

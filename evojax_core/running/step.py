@@ -1,6 +1,7 @@
-"""The one step that every driver takes, and the compiled loop around it."""
+"""The one step that every driver takes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,17 +12,19 @@ from jax import Array, lax
 from evojax_core.core.algorithm import Algorithm, Survivors, members
 from evojax_core.core.convergence import standstill
 from evojax_core.core.evaluation import Evaluation
+from evojax_core.core.platform import by_platform, when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.space import Space
 from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.core.transitions import EVALUATE, current, start, stream, traced_afresh
-from evojax_core.core.tree import Record, select, spread_over, static, take, when
+from evojax_core.core.tree import Record, select, spread_over, static, take
 from evojax_core.running.history import Log, Recorder
 from evojax_core.running.stopping import Limits
 from evojax_core.tracing.identity import Identity
 from evojax_core.tracing.objective import Objective
 
+BLOCK, _UNROLLED = 32, 4
 FINAL_SAMPLES = 32  # at most; the value of a noisy problem's answer is their mean
 
 
@@ -74,7 +77,6 @@ class Job(Record):
     sign: float = static()
     constrained: bool = static()
     noisy: bool = static()
-    on_cpu: bool = static()
     mesh: Any = static(None)
     # What the algorithm computes at present, if it holds code of the user's.
     revision: Identity | None = static(None)
@@ -180,7 +182,8 @@ class Job(Record):
         is_full = state.count == state.rows
         count = jnp.where(is_full, 0, state.count)
         results = self._in_turn(lambda i: evaluate(rows[i]), count, state.rows)
-        return self.tell(algorithm, run, when(is_full, lambda _: jax.vmap(evaluate)(rows), results))
+        results = when(is_full, lambda _: jax.vmap(evaluate)(rows), results, is_costly=True)
+        return self.tell(algorithm, run, results)
 
     def _in_turn(
         self, evaluate: Callable[[Array], Evaluation], count: Any, room: int
@@ -192,35 +195,19 @@ class Job(Record):
 
         return lax.fori_loop(0, count, enter, self._blank(room))
 
-    def note(self, algorithm: Algorithm, run: Run) -> Run:
-        if self.recorder is None or run.log is None:
-            return run
-        alive = _members(algorithm, run.state, run.sample)
-        return run.replace(log=self.recorder.note(run.log, run.state, alive, self.sign))
-
-    def advance(self, algorithm: Algorithm, run: Run, until: Any, block: int = 1) -> Run:
-        """Step until the run stops or has had `until` generations.
-
-        The loop's test runs once per `block` steps, as on a GPU it may cost a wait for the host.
-        """
-        pads = self.on_cpu and self.mesh is None and self.space.size in algorithm.padded_dims
+    def advance(self, algorithm: Algorithm, run: Run, until: Any) -> Run:
+        """A CPU's loop: step until the run stops or has had `until` generations."""
+        assert self.objective is not None
+        pads = self.mesh is None and self.space.size in algorithm.padded_dims
+        loop = partial(
+            self.objective.rewriting.while_loop, row_length=self.space.size if pads else None
+        )
 
         def going(run: Run, until: Any) -> Array:
             return (run.stop == Stop.running) & (run.state.generation < until)
 
         def steps(run: Run, until: Any) -> Run:
-            def guarded(_: Any, run: Run) -> Run:
-                return select(going(run, until), self.step(algorithm, run), run)
-
-            def body(run: Run) -> Run:
-                if block == 1:
-                    return self.step(algorithm, run)
-                return lax.fori_loop(0, block, guarded, run)
-
-            assert self.objective is not None
-            return self.objective.rewriting.while_loop(
-                lambda run: going(run, until), body, run, self.space.size if pads else None
-            )
+            return loop(partial(going, until=until), partial(self.step, algorithm), run)
 
         if self.recorder is None:
             return steps(run, until)
@@ -232,7 +219,46 @@ class Job(Record):
             paused = steps(run.replace(log=None), jnp.minimum(until - 1, mark) + 1)
             return self.note(algorithm, paused.replace(log=run.log))
 
-        return lax.while_loop(lambda run: going(run, until), to_next_mark, run)
+        return lax.while_loop(partial(going, until=until), to_next_mark, run)
+
+    @property
+    def block(self) -> int:
+        """How many steps an accelerator takes between two tests of whether to go on.
+
+        Each test makes it wait for the host, and the steps after a run's end are wasted.
+        """
+        return 1 if self.objective is not None and self.objective.is_slow else BLOCK
+
+    def take_steps(self, algorithm: Algorithm, run: Run, steps: int, may_stop: bool = True) -> Run:
+        """An accelerator's loop, which has no test. A run that stops keeps its results."""
+        # Such a run's best point is looked up once, after the loop. That saves a pass over the
+        # candidates in each step, and unrolling lets XLA fuse one step's end with the next one.
+        defers_best = algorithm.keeps_best and self.revision is None and steps > 1
+        # Holding a search still takes a pass over it too, and matters only if it is read again.
+        reads_search = defers_best or self.noisy or self.recorder is not None
+
+        def guarded(_: Array, run: Run) -> Run:
+            old = run.replace(log=None)
+            moved = self.step(algorithm, old)
+            new = select(run.stop == Stop.running, moved, old) if may_stop else moved
+            state = new.state.replace(
+                search=(new if reads_search else moved).state.search,
+                best_row=(old if defers_best else new).state.best_row,
+            )
+            # Noting a stopped run again only repeats its last entry.
+            return self.note(algorithm, new.replace(state=state, log=run.log))
+
+        run = lax.fori_loop(0, steps, guarded, run, unroll=_UNROLLED if defers_best else 1)
+        if not defers_best:
+            return run
+        survivors = _members(algorithm, run.state, None)
+        return run.replace(state=run.state.replace(best_row=survivors.x[survivors.scores.best()]))
+
+    def note(self, algorithm: Algorithm, run: Run) -> Run:
+        if self.recorder is None or run.log is None:
+            return run
+        alive = _members(algorithm, run.state, run.sample)
+        return run.replace(log=self.recorder.note(run.log, run.state, alive, self.sign))
 
     def answer(self, algorithm: Algorithm, run: Run) -> Array:
         """The flat row to report. Under noise the best draw is luck, so it is not that."""
@@ -249,9 +275,19 @@ class Job(Record):
         due = ((run.stop != Stop.running) | is_halted) & (run.measurement.samples == 0)
         keys = stream(run.state, EVALUATE).bits((FINAL_SAMPLES, 2))
         count = jnp.where(due, self.final_samples, 0)
-        results = self._in_turn(
-            lambda i: objective(self.space, row, keys[i], run.tolerances), count, FINAL_SAMPLES
-        )
+
+        def sample(i: Array) -> Evaluation:
+            return objective(self.space, row, keys[i], run.tolerances)
+
+        def in_turn() -> Evaluation:
+            return self._in_turn(sample, count, FINAL_SAMPLES)
+
+        def side_by_side() -> Evaluation:
+            every = jnp.arange(FINAL_SAMPLES)
+            return when(due, lambda _: jax.vmap(sample)(every), self._blank(FINAL_SAMPLES), True)
+
+        is_serial = objective.trace.always_calls_back()
+        results = in_turn() if is_serial else by_platform(cpu=in_turn, wide=side_by_side)
         counted = jnp.arange(FINAL_SAMPLES) < count
         mean = jax.tree.map(lambda values: jnp.mean(values, where=counted), results)
         return run.replace(measurement=select(due, Measurement(mean, count), run.measurement))

@@ -33,6 +33,13 @@ class Budget(Settings):
     stall: int | None = _whole(1)
     until_converged: bool | None = flag(None)  # type: ignore[arg-type]
 
+    @property
+    def fixed_generations(self) -> int | None:
+        """With the initial population, if `max_generations` is a constant and the only rule."""
+        is_alone = not self.until_converged and self.max_evals is self.target is self.stall is None
+        is_fixed = is_alone and isinstance(self.max_generations, int)
+        return self.max_generations + 1 if is_fixed else None  # type: ignore[operator]
+
     def completed(self, dim: int) -> "Budget":
         """With the defaults: a fixed number of generations runs to its end; other runs need not."""
         open_ended = self.max_generations is None

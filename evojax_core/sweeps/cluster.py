@@ -1,6 +1,10 @@
 """Sharing a sweep among the processes that `jax.distributed` has joined."""
 
+import contextlib
 import json
+import threading
+import time
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -10,6 +14,7 @@ from evojax_core.sweeps.experiment import Experiment
 from evojax_core.tracing.identity import digest
 
 _MESSAGE_BYTES = 2**24
+_LONGEST_SILENCE = 60.0  # seconds
 
 
 def owners(experiment: Experiment) -> np.ndarray:
@@ -27,6 +32,30 @@ def agree(experiment: Experiment) -> None:
         own = np.frombuffer(digest(text).encode(), np.uint8)
         if (multihost_utils.process_allgather(own) != own).any():
             raise ValueError("The processes were given different sweeps.")
+
+
+@contextlib.contextmanager
+def keeping_in_touch() -> Iterator[None]:
+    """Leave the block only when every process has reached its end.
+
+    A collective fails after a long wait, half an hour on CPUs. So a thread of each process asks
+    the others again and again whether they are done, and no single wait is long.
+    """
+    if jax.process_count() == 1:
+        yield
+        return
+    is_done, began = threading.Event(), time.monotonic()
+
+    def ask_around() -> None:
+        while not multihost_utils.process_allgather(np.array(is_done.is_set())).all():
+            is_done.wait(min(0.1 + (time.monotonic() - began) / 100, _LONGEST_SILENCE))
+
+    # A daemon, so that a process that fails can exit, which tells the others.
+    asking = threading.Thread(target=ask_around, daemon=True)
+    asking.start()
+    yield
+    is_done.set()
+    asking.join()
 
 
 def gather(experiment: Experiment) -> None:

@@ -18,6 +18,7 @@ from evojax_core.core.stop import Stop
 from evojax_core.core.tree import size_in_bytes
 from evojax_core.engines.engine import Engine, Report, Tile
 from evojax_core.running import results
+from evojax_core.running.placement import suits_accelerator
 from evojax_core.running.request import Request
 from evojax_core.running.revision import step_identity
 from evojax_core.running.step import Job
@@ -72,7 +73,13 @@ class Experiment:
         self.design = as_design(grid, self.runs)
         self.size = self.design.cells * self.runs
         results.refuse_if_too_large(self.size, (request.problem.dim + 6) * request.dtype.itemsize)
-        self.job = request.job()
+
+    def suits_accelerator(self) -> bool:
+        return suits_accelerator(self.request, self.algorithm, self.size)
+
+    def prepare(self) -> None:
+        """Make the engines and the table, once the device is chosen."""
+        self.job = self.request.job()
         self.groups = [self._group(*group) for group in list(self.design.groups(self.algorithm))]
 
         shapes = results.widest(group.engine.report_shapes for group in self.groups)
@@ -85,7 +92,8 @@ class Experiment:
         for column, name in enumerate(leaf_names(variant)):
             numbers[:, column] = swept.get(name, numbers[:, column])
         adapted = self.request.adapted(variant)
-        engine = self.request.engine(self.job, adapted, len(cells) * self.runs)
+        share = -(-len(cells) * self.runs // jax.process_count())
+        engine = self.request.engine(self.job, adapted, share)
         return Group(variant, cells, numbers, engine, tuple(swept), self.job, adapted)
 
     def rows_of(self, group: Group) -> np.ndarray:

@@ -27,9 +27,10 @@ def complete(
     """Fill the experiments' tables, saving to their `journals` if they have any."""
     shares = [_Share(*pair) for pair in itertools.zip_longest(experiments, journals)]
     runs = sum(share.runs for share in shares)
-    if runs:
-        with Progress(progress if jax.process_index() == 0 else False, runs) as bar:
-            _work_through(shares, bar)
+    with cluster.keeping_in_touch():
+        if runs:
+            with Progress(progress if jax.process_index() == 0 else False, runs) as bar:
+                _work_through(shares, bar)
     for experiment in experiments:
         cluster.gather(experiment)
 

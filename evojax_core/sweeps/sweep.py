@@ -9,6 +9,7 @@ import jax
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
+from evojax_core.running.placement import placed
 from evojax_core.running.request import Request
 from evojax_core.storage import manifest
 from evojax_core.storage.datasets import save_results
@@ -32,36 +33,65 @@ def sweep(
     seed: int = 0,
     x0: Any = None,
     dtype: Any = None,
+    device: str | jax.Device | None = None,
     history: Any = False,
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     **budgets: Any,
 ) -> "xr.Dataset":
-    """Run `algorithm` `runs` times in each cell of `grid`, a dict from settings to their values.
+    """Run `algorithm` `runs` times in each cell of `grid`.
 
-    The dataset has a dimension for each key of the grid, then "run". A run's random numbers
-    depend only on `seed` and its number. With `out`, work is saved to that folder as it goes, and
-    the same call resumes it. The budgets are those of `minimize`.
+    Args:
+        problem: A `Problem`.
+        algorithm: An instance such as `DE()`. By default it is `default_algorithm`'s choice.
+        grid: A dict from settings to their values, or a design such as `sobol_design`'s.
+        runs: Independent runs in each cell. Their random numbers depend only on `seed` and their
+            number, so cells share them.
+        seed: It fixes the random numbers.
+        x0: A start point, or several.
+        dtype: "float64", which is the default, or "float32".
+        device: "cpu", "gpu", "tpu" or a JAX device. By default, where the job is faster, or where
+            `out` was begun.
+        history: True or a `History`, to record the progress.
+        out: A folder to which work is saved as it goes, and from which the same call resumes.
+        progress: Whether to show a bar. By default it appears on long work in a terminal.
+        **budgets: Those of `minimize`.
+
+    Returns:
+        A dataset with a dimension for each key of the grid, and then "run".
     """
     request = Request.of(problem, budgets, x0, dtype, history)
-    return perform([Experiment(request, algorithm, grid, runs, seed)], out, progress)[0]
+    return perform([Experiment(request, algorithm, grid, runs, seed)], out, device, progress)[0]
 
 
 def perform(
     experiments: list[Experiment],
     out: str | os.PathLike[str] | None,
+    device: Any,
     progress: bool | None,
     labels: list[dict[str, Any]] | None = None,
 ) -> list["xr.Dataset"]:
     """The body of a sweep, and of a study, which has `labels` for its experiments."""
-    for experiment in experiments:
-        cluster.agree(experiment)
-    if out is None:
+    suited = [experiment.suits_accelerator() for experiment in experiments]
+    if out is not None:  # more runs must not move a folder's sweep to another device
+        first = sweep_folders(Path(out), len(labels) if labels else None)[0]
+        if begun_on := (manifest.read_manifest(first) or {}).get("device"):
+            suited = [not begun_on.startswith("cpu")]
+    with placed(device, suited):
+        for experiment in experiments:
+            experiment.prepare()
+            cluster.agree(experiment)
+        if out is not None:
+            return _perform_in(Path(out), experiments, progress, labels)
         complete(experiments, [], progress)
         return [experiment.dataset() for experiment in experiments]
 
+
+def _perform_in(
+    out: Path, experiments: list[Experiment], progress: bool | None, labels: list[Any] | None
+) -> list["xr.Dataset"]:
     # Every folder is checked before any is written to.
-    out, study = Path(out), labels and {"sweeps": {str(i): x for i, x in enumerate(labels)}}
+    study = labels and {"sweeps": {str(i): label for i, label in enumerate(labels)}}
     if study and (stored := manifest.read_manifest(out)):
         manifest.refuse_if_different(out, stored, study)
     folders = sweep_folders(out, len(experiments) if study else None)

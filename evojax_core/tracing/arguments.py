@@ -45,7 +45,7 @@ def trace_faithfully(
 
     # Code that traces as it did before would agree as before, which spares a long second trace.
     functions = problem.fn, *(constraint.fn for constraint in problem.bound_constraints())
-    code = tuple(getattr(fn, "__code__", type(fn)) for fn in functions)
+    code: Any = tuple(getattr(fn, "__code__", type(fn)) for fn in functions)
     agreed = _agreed.get((code, tuple(forms)), dict)
     for form, known in list(agreed.items()):
         with contextlib.suppress(Exception):

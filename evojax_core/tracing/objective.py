@@ -22,6 +22,7 @@ from evojax_core.tracing.ranges import Range
 from evojax_core.tracing.rewriting import Rewriting
 from evojax_core.tracing.traces import Trace
 
+_SLOW_WORK = 10_000
 _NO_KEY = np.zeros(2, np.uint32)
 
 
@@ -36,6 +37,11 @@ class Objective(Record):
     @property
     def dtype(self) -> np.dtype:
         return self.trace.jaxpr.outvars[0].aval.dtype
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a generation takes long enough on an accelerator to hide a wait for the host."""
+        return self.trace.work > _SLOW_WORK
 
     def __call__(
         self, space: Space, row: Array, words: Array, tolerances: Array | None

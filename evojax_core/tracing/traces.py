@@ -1,14 +1,16 @@
 """What a traced function computes, in a form that can be compared and asked about."""
 
 import functools
+import math
 from typing import Any
 
 import jax
 
 from evojax_core.tracing import callbacks
 from evojax_core.tracing.identity import identify
-from evojax_core.tracing.interpreter import equations
+from evojax_core.tracing.interpreter import equations, inner_jaxprs
 
+_TURN_WORK = 100
 _LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur"}
 
 
@@ -32,6 +34,11 @@ class Trace:
         made = (variable.aval for equation in self.equations for variable in equation.outvars)
         return max((getattr(array, "size", 0) for array in made), default=0)
 
+    @functools.cached_property
+    def work(self) -> float:
+        """A rough count of the operations in one evaluation: infinite if it cannot be told."""
+        return math.inf if self.always_calls_back() else _work(self.jaxpr)
+
     def calls(self, *names: str) -> bool:
         return not self._operations.isdisjoint(names)
 
@@ -52,3 +59,23 @@ class Trace:
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Trace) and self.identity == other.identity
+
+
+def _work(jaxpr: Any) -> float:
+    total = 0.0
+    for equation in jaxpr.eqns:
+        name, params = equation.primitive.name, equation.params
+        size = max((getattr(v.aval, "size", 0) for v in equation.outvars), default=0)
+        if name == "while":
+            return math.inf
+        if name == "dot_general":
+            summed, shape = params["dimension_numbers"][0][0], equation.invars[0].aval.shape
+            size *= math.prod(shape[axis] for axis in summed)
+        elif name == "conv_general_dilated":
+            size *= equation.invars[1].aval.size
+        elif name in _LAPACK:
+            size = equation.invars[0].aval.size ** 1.5
+        inner = sum(map(_work, inner_jaxprs(equation)))
+        # Each turn of a loop takes kernels of its own, however little it computes.
+        total += params["length"] * max(inner, _TURN_WORK) if name == "scan" else inner or size
+    return total

@@ -11,10 +11,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import batching
 
 from evojax_core.core import elementary
-from evojax_core.core.tree import materialize
+from evojax_core.core.platform import materialize, primitive
 from evojax_core.tracing.interpreter import bind, interpret
 
 _COSTLY = {"sin", "cos", "tan", "exp", "expm1", "log", "log1p", "tanh", "erf"}
@@ -49,9 +49,6 @@ def _on_cpu(x: Array, op: Primitive, options: Any, small: bool) -> Array:
 
 
 # A primitive, because only its lowering sees the shape after every `vmap`, and the platform.
-_costly_p = Primitive("costly")
-_costly_p.def_impl(_as_written)
+_costly_p = primitive("costly", _on_cpu, _as_written, many=False)
 _costly_p.def_abstract_eval(lambda x, **_: x)
 batching.defvectorized(_costly_p)
-mlir.register_lowering(_costly_p, mlir.lower_fun(_as_written, multiple_results=False))
-mlir.register_lowering(_costly_p, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")

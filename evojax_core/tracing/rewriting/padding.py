@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_core.core.tree import materialize
+from evojax_core.core.platform import materialize
 from evojax_core.tracing.interpreter import bind, interpret
 
 T = TypeVar("T")
@@ -95,7 +95,7 @@ def _widened(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _apply(equation: Any, values: list[Any], length: int) -> Any:
-    if equation.primitive.name == "optimization_barrier":
+    if equation.primitive.name == "materialize":
         arrays = materialize([v.array if isinstance(v, _Padded) else v for v in values])
         pairs = zip(arrays, values)
         return [_Padded(array, v.length) if isinstance(v, _Padded) else array for array, v in pairs]

@@ -1,0 +1,106 @@
+"""The one place where a program for a CPU parts from one for an accelerator.
+
+The choice is made when a program is lowered, by the platform that it is lowered for. So it is right
+under the user's own `jit`, on a machine with both kinds of device, and in cross-compilation.
+
+`EVOJAX_CORE_WIDE=1` in the environment gives a CPU the accelerator's programs, to test them there.
+"""
+
+import functools
+import importlib.util
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from evojax_core.core.tree import select
+
+T = TypeVar("T")
+IS_REHEARSING = os.environ.get("EVOJAX_CORE_WIDE") == "1"
+
+
+def is_wide(device: Any) -> bool:
+    """Whether `device` takes runs side by side, and gets the accelerator's programs."""
+    return device.platform != "cpu" or IS_REHEARSING
+
+
+@functools.cache
+def can_target_accelerator() -> bool:
+    """Whether one is present, or a plugin to compile for one. If not, tracing for it is wasted."""
+    return is_wide(jax.devices()[0]) or importlib.util.find_spec("jax_plugins") is not None
+
+
+def by_platform(*operands: Any, cpu: Callable[..., T], wide: Callable[..., T]) -> T:
+    """`cpu(*operands)` or `wide(*operands)`. Both are traced, so neither may draw from an `Rng`."""
+    if IS_REHEARSING:
+        return wide(*operands)
+    return lax.platform_dependent(*operands, cpu=cpu, default=wide)
+
+
+def primitive(
+    name: str, cpu: Callable[..., Any], wide: Callable[..., Any], many: bool
+) -> Primitive:
+    """An operation with a form for each platform. Unlike `by_platform`, it is quick to trace."""
+    made = Primitive(name)
+    made.multiple_results = many
+    made.def_impl(wide)
+    mlir.register_lowering(made, mlir.lower_fun(wide, many))
+    if not IS_REHEARSING:
+        mlir.register_lowering(made, mlir.lower_fun(cpu, many), platform="cpu")
+    return made
+
+
+def materialize(value: T) -> T:
+    """On a CPU, compute `value` once, where XLA would redo it inside every consumer.
+
+    On an accelerator that would cost a kernel and a pass through memory, so there it does nothing.
+    """
+    leaves, structure = jax.tree.flatten(value)
+    return jax.tree.unflatten(structure, _materialize.bind(*leaves))
+
+
+_materialize = primitive("materialize", lambda *x: lax.optimization_barrier(x), lambda *x: x, True)
+_materialize.def_abstract_eval(lambda *x: x)
+batching.primitive_batchers[_materialize] = lambda x, axes: (_materialize.bind(*x), axes)
+ad.primitive_jvps[_materialize] = lambda x, tangents: (_materialize.bind(*x), tangents)
+
+
+def when(condition: Any, change: Callable[[T], T], value: T, is_costly: bool = False) -> T:
+    """`change(value)` if `condition` holds, else `value`.
+
+    This is a loop of at most one turn. Unlike `lax.cond` it updates large buffers in place, and
+    under `vmap` a CPU still skips it when no run needs it. An accelerator would have to stop for
+    the host to read the condition, so unless the change `is_costly` it always takes the turn.
+    """
+    condition = jnp.asarray(condition)
+
+    def going(carry: tuple[Array, T]) -> Array:
+        return (carry[0] < 1) & _is_needed.bind(condition, is_costly=is_costly)
+
+    def turn(carry: tuple[Array, T]) -> tuple[Array, T]:
+        def chosen(new: Array, old: Array) -> Array:
+            return _chosen.bind(condition, jnp.asarray(new, old.dtype), old)
+
+        return carry[0] + 1, jax.tree.map(chosen, change(carry[1]), carry[1])
+
+    return lax.while_loop(going, turn, (jnp.int32(0), value))[1]
+
+
+_is_needed = primitive(
+    "is_needed",
+    lambda due, is_costly: jnp.any(due),
+    lambda due, is_costly: jnp.any(due) if is_costly else jnp.bool(True),
+    many=False,
+)
+_is_needed.def_abstract_eval(lambda due, **_: jax.core.ShapedArray((), jnp.bool))
+batching.primitive_batchers[_is_needed] = lambda x, _, **given: (_is_needed.bind(*x, **given), None)
+
+# A CPU gets to this only if the condition of a lone run holds.
+_chosen = primitive("chosen", lambda due, new, old: new, select, many=False)
+_chosen.def_abstract_eval(lambda due, new, old: new)
+batching.primitive_batchers[_chosen] = lambda x, axes: (jax.vmap(select, axes)(*x), 0)

@@ -1,0 +1,175 @@
+"""The engine for traced objectives on an accelerator, which takes a tile's runs side by side.
+
+The runs stay on the device, and a slice brings back only how far each has come. At fixed
+generations, the *milestones*, those that have stopped give up their places: the rest go on in
+narrower chunks. Nothing here depends on the clock, so the same call gives the same bits.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.stop import Stop
+from evojax_core.engines import compiler, devices
+from evojax_core.engines.compiled import TracedEngine
+from evojax_core.engines.engine import Halt, Report, Tile
+from evojax_core.engines.programs import Program
+
+if TYPE_CHECKING:
+    from evojax_core.running.step import Job
+
+_TILE_RUNS = 2**14
+_WORKING_COPIES = 8  # of a run's state, as an allowance for a step's temporaries
+# With fewer bytes than this in a step, a large card is partly idle, so narrowing gains nothing.
+_BUSY_BYTES = 2**23
+_SLOW_BYTES = 2**32  # with more than this in a step, a block of steps could outlast Ctrl-C
+_NARROWING, _SLACK = 4, 1.15  # each width is a program to compile, so they are few
+
+
+def begin(program: Program, inputs: Any, numbers: Array, keys: Array) -> list[Array]:
+    def begun(numbers: Array, key: Array) -> list[Array]:
+        job, algorithm = program.unflatten(inputs, numbers)
+        return program.runs.pack(job.begin(algorithm, key))
+
+    return jax.vmap(begun)(numbers, keys)
+
+
+def advance(
+    program: Program,
+    block: int,
+    inputs: Any,
+    numbers: Array,
+    lanes: Array,
+    blocks: Array,
+    carry: Any,
+) -> tuple[list[Array], Array]:
+    """Up to so many `blocks` of steps for the runs in `lanes`; and their stops, nit and nfev."""
+
+    def take_block(numbers: Array, run: Any) -> Any:
+        job, algorithm = program.unflatten(inputs, numbers)
+        return job.take_steps(algorithm, run, block)
+
+    numbers, runs = numbers[lanes], program.runs.unpack([array[lanes] for array in carry])
+    _, runs = lax.while_loop(
+        lambda held: (held[0] < blocks) & jnp.any(held[1].stop == Stop.running),
+        lambda held: (held[0] + 1, jax.vmap(take_block)(numbers, held[1])),
+        (jnp.int32(0), runs),
+    )
+    carry = [old.at[lanes].set(new) for old, new in zip(carry, jax.vmap(program.runs.pack)(runs))]
+    runs = program.runs.unpack(carry)
+    return carry, jnp.stack([runs.stop, runs.state.nit, runs.state.nfev])
+
+
+def finish(program: Program, inputs: Any, numbers: Array, is_halted: Array, carry: Any) -> Any:
+    def reported(numbers: Array, packed: list[Array]) -> list[Array]:
+        job, algorithm = program.unflatten(inputs, numbers)
+        run = job.measure(algorithm, program.runs.unpack(packed), is_halted)
+        return program.reports.pack(job.report(algorithm, run))
+
+    return jax.vmap(reported)(numbers, carry)
+
+
+class WideEngine(TracedEngine):
+    wide = True
+
+    def __init__(self, job: "Job", algorithm: Algorithm, runs: int, is_watched: bool) -> None:
+        """`runs` is this process's share. A run that `is_watched` pauses after each generation."""
+        super().__init__(job, algorithm)
+        available, step_bytes = devices.local_devices(), self.program.step_bytes
+        room = devices.device_memory(available[0]) / (2 * _WORKING_COPIES)
+        most = int(np.clip(room // step_bytes, 1, _TILE_RUNS))
+        self.capacity = math.ceil(
+            runs / (len(available) * math.ceil(runs / (most * len(available))))
+        )
+        self.block = 1 if is_watched or self.capacity * step_bytes > _SLOW_BYTES else job.block
+        self.pace = self.program.pace_for(job, self.capacity)
+        assert job.objective is not None
+        # A callback takes the candidates in turn, so it gains from any narrowing.
+        self._narrowest = 1 if job.objective.trace.always_calls_back() else _BUSY_BYTES / step_bytes
+
+    def advancing(self, width: int) -> tuple[Any, tuple[Any, ...]]:
+        """The function that holds the loop, and the shapes of its arguments."""
+        function = jax.jit(functools.partial(advance, self.program, self.block), donate_argnums=4)
+        lanes, blocks = (jax.ShapeDtypeStruct(shape, np.int32) for shape in ((width,), ()))
+        numbers, _, carry = self.tile_shapes()
+        return function, (self.program.inputs, numbers, lanes, blocks, carry)
+
+    def _compiled(self, purpose: Any, device: Any, make: Callable[[], Any]) -> Any:
+        def build() -> Any:
+            function, shapes = make()
+            return compiler.compile_for(device, function.lower(*shapes), self.program.step_bytes)
+
+        return self.program.compiled((purpose, self.capacity), device, build)
+
+    def _begin(self, device: Any) -> Any:
+        given = self.program.inputs, *self.tile_shapes()[:2]
+        function = functools.partial(begin, self.program)
+        return self._compiled("begin", device, lambda: (jax.jit(function), given))
+
+    def _advance(self, width: int, device: Any) -> Any:
+        return self._compiled((width, self.block), device, lambda: self.advancing(width))
+
+    def _finish(self, device: Any) -> Any:
+        numbers, _, carry = self.tile_shapes()
+        given = self.program.inputs, numbers, jax.ShapeDtypeStruct((), bool), carry
+        function = functools.partial(finish, self.program)
+        return self._compiled("finish", device, lambda: (jax.jit(function), given))
+
+    def prepare(self, device: Any) -> None:
+        super().prepare(device)
+        self._begin(device), self._advance(self.capacity, device), self._finish(device)
+
+    def advance(self, tile: Tile, until: int, device: Any, halt: Halt) -> Report:
+        numbers, keys = self.filled(tile)
+        with self.running():
+            if tile.carry is None:
+                tile.carry = self._begin(device)(self._placed[device], numbers, keys)
+            progress = tile.progress
+            if progress is None:  # no step is taken, but it says where a checkpoint stands
+                progress = self._call(tile, np.arange(self.capacity), 0, numbers, device)
+            while tile.generation < until and (progress[0, : len(tile)] == Stop.running).any():
+                passed, coming = _milestones(tile.generation, self.block)
+                blocks = -(-(min(until, coming) - tile.generation) // self.block)
+                is_alive = (progress[0] == Stop.running) | (progress[1] >= passed)
+                for lanes in self._chunks(np.flatnonzero(is_alive[: len(tile)])):
+                    progress = self._call(tile, lanes, blocks, numbers, device)
+                tile.generation += blocks * self.block
+                tile.progress = progress = np.asarray(progress)
+        stop, nit, nfev = np.asarray(progress)[:, : len(tile)]
+        if len(tile) > 1 and (stop == Stop.running).any():
+            return {"stop": stop, "nit": nit, "nfev": nfev}
+        return self._report(tile, device, is_halted=False)
+
+    def _call(self, tile: Tile, lanes: np.ndarray, blocks: int, numbers: Any, device: Any) -> Any:
+        tile.carry, progress = self._advance(len(lanes), device)(
+            self._placed[device], numbers, lanes.astype(np.int32), np.int32(blocks), tile.carry
+        )
+        return progress
+
+    def _chunks(self, alive: np.ndarray) -> np.ndarray:
+        """Rows of lanes, as wide as they can be with few to spare. Those repeat the last lane."""
+        width = self.capacity
+        while -(-len(alive) // width) * width > _SLACK * len(alive):
+            if (narrower := -(-width // _NARROWING)) < self._narrowest:
+                break
+            width = narrower
+        return np.pad(alive, (0, -len(alive) % width), mode="edge").reshape(-1, width)
+
+    def _report(self, tile: Tile, device: Any, is_halted: bool) -> Report:
+        with self.running():
+            given = self._placed[device], self.filled(tile)[0], np.bool(is_halted), tile.carry
+            return self.unpacked(self._finish(device)(*given), tile)
+
+
+def _milestones(generation: int, block: int) -> tuple[int, int]:
+    """The last one and the next. There are 8 to 16 in each doubling of a run, or one in a block."""
+    spacing = max(2 ** (generation.bit_length() - 4), block)
+    passed = int(generation // spacing * spacing)
+    return passed, passed + int(spacing)

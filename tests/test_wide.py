@@ -1,0 +1,229 @@
+"""The accelerator's path. `make test-wide` runs this, and the main suites, with its programs."""
+
+import json
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+
+import evojax_core as ec
+from evojax_core.command import joining, verify
+from evojax_core.engines import wide
+from evojax_core.operators import matrices
+from evojax_core.running import placement, request
+from evojax_core.running.request import Request
+from evojax_core.sweeps.experiment import Experiment
+from tests.conftest import IS_WIDE, spawn
+from tests.test_golden import CASES, GOLDEN, first_generations
+from tests.zoo import ZOO, name_of
+
+PROBLEM, DE = ec.problems.get("rastrigin", dim=5), ec.DE(20)
+wide_only = pytest.mark.skipif(not IS_WIDE, reason="`make test-wide` runs it")
+
+
+@pytest.fixture
+def side_by_side(monkeypatch):
+    """Gives a call the accelerator's engine, whatever the device."""
+
+    def call(driver, *args, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(request, "is_wide", lambda device: True)
+            return driver(*args, **options)
+
+    return call
+
+
+@pytest.mark.parametrize("algorithm", [DE, ec.ES(20)], ids=name_of)
+@pytest.mark.parametrize("history", [False, ec.History(8, [3, 90])])
+def test_narrowing_tiles_give_the_same_runs_to_rounding(
+    side_by_side, monkeypatch, algorithm, history
+):
+    problem = ec.problems.get("sphere", 5)
+    options = {"history": history, "target": 1e-4, "runs": 19, "max_generations": 100}
+    expected = ec.sweep(problem, algorithm, **options)
+    monkeypatch.setattr(wide, "_TILE_RUNS", 10)
+    monkeypatch.setattr(wide, "_BUSY_BYTES", 1)
+    found = side_by_side(ec.sweep, problem, algorithm, **options)
+    assert len(np.unique(expected["nit"])) > 2
+    xr.testing.assert_allclose(found, expected)
+
+
+def counted(noisy=False):
+    """A sphere that counts its own evaluations."""
+    calls = []
+
+    def sphere(x):
+        calls.append(x[..., 0].size)
+        return np.sum(np.square(x), axis=-1)
+
+    def fn(x, *key):
+        kind = jax.ShapeDtypeStruct((), x.dtype)
+        value = jax.pure_callback(sphere, kind, x, vmap_method="expand_dims")
+        return value + (jax.random.normal(*key) if noisy else 0)
+
+    return ec.Problem(fn, ec.Box(-5, 5, 4), noisy=noisy), calls
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+@pytest.mark.parametrize("callback", [None, lambda fit: False])
+def test_a_slow_objective_is_evaluated_hardly_more_than_is_counted(side_by_side, noisy, callback):
+    problem, calls = counted(noisy)
+    fit = side_by_side(ec.minimize, problem, algorithm=DE, max_generations=23, callback=callback)
+    assert fit.nfev <= sum(calls) <= 1.1 * fit.nfev
+
+
+def test_finished_runs_give_up_their_place(side_by_side):
+    problem, calls = counted()
+    grid = {"F": [0.5, 0.7, 0.9, 1.7], "CR": [0.1, 0.9]}
+    results = side_by_side(ec.sweep, problem, DE, grid, runs=8, target=1e-5, max_generations=600)
+    needed = int(results["nfev"].sum())
+    assert results["nit"].max() > 3 * results["nit"].mean() and sum(calls) <= 1.4 * needed
+    print(f"{sum(calls) / needed:.2f} times the needed evaluations")
+
+
+def test_a_slice_brings_back_no_history_and_is_paced_by_generations(side_by_side, monkeypatch):
+    advance, slices = wide.WideEngine.advance, []
+
+    def watched(self, tile, until, *rest):
+        report = advance(self, tile, until, *rest)
+        slices.append((set(report), self.pace))
+        return report
+
+    monkeypatch.setattr(wide.WideEngine, "advance", watched)
+    monkeypatch.setattr("evojax_core.engines.engine._SLICE_SECONDS", 1e-9)
+    options = {"history": True, "max_generations": 70, "dtype": "float32"}
+    side_by_side(ec.sweep, PROBLEM, DE, runs=12, **options)
+    assert slices[0][0] == {"stop", "nit", "nfev"} and "best_f" in slices[-1][0]
+    side_by_side(ec.minimize, PROBLEM, algorithm=DE, **options)
+    assert slices[-1][1] is not slices[0][1]
+
+
+def test_a_process_sizes_its_tiles_from_its_own_share(side_by_side, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 4)
+    experiment = Experiment(Request.of(PROBLEM, {}, None, None, False), DE, None, 4000, 0)
+    side_by_side(experiment.prepare)
+    assert experiment.groups[0].engine.capacity * jax.local_device_count() == 1000
+
+
+@pytest.mark.parametrize("algorithm", [*ZOO, ec.OpenES(500)], ids=name_of)
+def test_a_program_for_cuda_has_no_tuning_for_a_cpu_and_no_call_to_the_host(algorithm, monkeypatch):
+    monkeypatch.setattr("evojax_core.running.run.can_target_accelerator", lambda: True)
+    problem = ec.problems.get("rastrigin", 25).replace(constraints=lambda x: jnp.cos(x[0]))
+
+    def one_run(key):
+        return ec.run(problem, algorithm, key, max_generations=50)
+
+    traced = jax.jit(jax.vmap(one_run)).trace(np.zeros((4, 2), np.uint32))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert not any(word in text for word in ("barrier", "x32xf32", "callback", "stablehlo.send"))
+    if algorithm is ZOO[0] and not IS_WIDE:
+        text = traced.lower(lowering_platforms=("cpu",)).as_text()
+        assert "barrier" in text and "x32xf32" in text
+
+
+@pytest.mark.parametrize("budget", [{}, {"target": 1.0}])
+@pytest.mark.parametrize("algorithm", [DE, ec.OpenES(8)], ids=name_of)
+def test_run_agrees_with_minimize(algorithm, budget):
+    problem, options = (
+        ec.problems.get("sphere", 3),
+        {"max_generations": 41, "x0": np.ones(3), **budget},
+    )
+    fit = ec.minimize(problem, algorithm=algorithm, **options)
+    with jax.enable_x64():
+        outcome = jax.jit(lambda key: ec.run(problem, algorithm, key, **options))(ec.run_key(0))
+    assert (outcome.nfev, outcome.nit, ec.Stop(int(outcome.stop)).name) == (
+        fit.nfev,
+        fit.nit,
+        fit.stop,
+    )
+    np.testing.assert_allclose(outcome.x, fit.x, atol=1e-9)
+
+
+@wide_only
+@pytest.mark.parametrize("name", [name for name in CASES if "," not in name])
+def test_the_first_generations_are_a_cpus(name):
+    golden, found = json.loads(GOLDEN.read_text())[name], first_generations(name)
+    for key in ("best_f", "mean_f", "spread", "x"):
+        np.testing.assert_allclose(found[key], golden[key], 1e-9, 1e-9)
+
+
+@wide_only
+def test_verify_repeats_runs_that_went_side_by_side():
+    results = ec.sweep(PROBLEM, ec.CMAES(), {"sigma": [0.5, 2.0]}, runs=9, max_generations=150)
+    assert not any(differences for _, differences in verify.rerun_sample([results], 4, None))
+    wrong = results.assign(fun=results["fun"] * (1 + 1e-15))
+    assert all(differences for _, differences in verify.rerun_sample([wrong], 4, None))
+
+
+def test_reflections_give_lapacks_factors():
+    tall = np.random.default_rng(0).normal(size=(140, 9))
+    tall[:, 0] = 0  # as in CMA-ES's first generation
+    with jax.enable_x64():
+        for found, expected in zip(matrices._by_reflections(jnp.array(tall)), np.linalg.qr(tall)):
+            np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_small_jobs_and_plain_python_stay_on_the_cpu(monkeypatch):
+    def suits(problem, algorithm, runs):
+        asked = Request.of(problem, {}, None, "float32", False)
+        return placement.suits_accelerator(asked, algorithm, runs)
+
+    assert suits(PROBLEM, DE, 10_000) and suits(ec.problems.get("sphere", 200), ec.DE(1000), 1)
+    assert not suits(PROBLEM, DE, 1) and not suits(PROBLEM, DE, 25)
+    assert not suits(PROBLEM.replace(fn=ec.host(np.sum)), DE, 10**6)
+    assert not suits(counted()[0], DE, 10**6)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for suited, default in (([False], "cpu"), ([False, True], None)):
+        with placement.placed(None, suited):
+            assert jax.default_device.value == default
+
+
+def test_a_device_can_be_named_and_the_result_says_which():
+    for device in ("cpu", jax.devices("cpu")[-1]):
+        fit = ec.minimize(PROBLEM, algorithm=DE, max_generations=1, device=device)
+        results = ec.sweep(PROBLEM, DE, runs=1, max_generations=1, device=device)
+        assert fit.device == results.attrs["device"] and fit.device.startswith("cpu")
+    for device, message in (
+        ("tpu", "JAX sees no tpu"),
+        ("GPU", "Did you mean 'gpu'"),
+        (0, "a JAX device"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            ec.sweep(PROBLEM, DE, device=device)
+
+
+@pytest.mark.parametrize(
+    "slurm,cards",
+    [
+        ({"LOCALID": 0, "STEP_TASKS_PER_NODE": "1(x2)", "VISIBLE": "0,1,2,3"}, [0, 1, 2, 3]),
+        ({"LOCALID": 3, "STEP_TASKS_PER_NODE": "4", "VISIBLE": "3", "GPUS_PER_TASK": 1}, [0]),
+        ({"LOCALID": 1, "STEP_TASKS_PER_NODE": "2", "VISIBLE": "2,3", "GPUS_ON_NODE": 4}, [0, 1]),
+        (
+            {"LOCALID": 1, "STEP_TASKS_PER_NODE": "4(x2),2", "NODEID": 2, "VISIBLE": "4,5,6,7"},
+            [1, 3],
+        ),
+        ({"LOCALID": 2, "STEP_TASKS_PER_NODE": "3", "VISIBLE": "0,1"}, [0]),
+        ({"LOCALID": 1, "VISIBLE": ""}, None),
+    ],
+)
+def test_a_slurm_task_gets_its_share_of_the_cards(slurm, cards):
+    environment = {f"SLURM_{name}": str(value) for name, value in slurm.items()}
+    assert joining.own_cards(environment | {"CUDA_VISIBLE_DEVICES": slurm["VISIBLE"]}) == cards
+
+
+def test_sigterm_ends_a_process_that_has_joined_others():
+    code = """
+import os, signal, socket, time
+from evojax_core.command.joining import join
+with socket.create_server(("127.0.0.1", 0)) as probe:
+    port = probe.getsockname()[1]
+join(f"127.0.0.1:{port}", 1, 0)
+os.kill(os.getpid(), signal.SIGTERM)
+time.sleep(5)
+"""
+    process = spawn("-c", code)
+    process.communicate(timeout=120)
+    assert process.returncode == -signal.SIGTERM
