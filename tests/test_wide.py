@@ -227,3 +227,13 @@ time.sleep(5)
     process = spawn("-c", code)
     process.communicate(timeout=120)
     assert process.returncode == -signal.SIGTERM
+
+
+def test_derivatives_pass_through_what_differs_by_platform():
+    def best(centre):
+        problem = ec.Problem(lambda x: jnp.sum((x - centre) ** 2), [(-2, 2)] * 2)
+        outcome = ec.run(problem, ec.Restart(ec.DE(8)), jax.random.key(0), max_generations=5)
+        return outcome.fun, outcome.x
+
+    (_, x), (slope, _) = jax.jvp(best, (1.0,), (1.0,))
+    assert slope == pytest.approx(2 * np.sum(1 - x), rel=1e-4)

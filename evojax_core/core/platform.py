@@ -79,28 +79,44 @@ def when(condition: Any, change: Callable[[T], T], value: T, is_costly: bool = F
     """
     condition = jnp.asarray(condition)
 
-    def going(carry: tuple[Array, T]) -> Array:
-        return (carry[0] < 1) & _is_needed.bind(condition, is_costly=is_costly)
+    def turn(carry: tuple[Any, Any, T]) -> tuple[Any, Any, T]:
+        old, structure = jax.tree.flatten(carry[2])
+        new = map(jnp.asarray, jax.tree.leaves(change(carry[2])), map(jnp.result_type, old))
+        return (
+            False,
+            carry[1] + 1,
+            jax.tree.unflatten(structure, _chosen.bind(condition, *new, *old)),
+        )
 
-    def turn(carry: tuple[Array, T]) -> tuple[Array, T]:
-        def chosen(new: Array, old: Array) -> Array:
-            return _chosen.bind(condition, jnp.asarray(new, old.dtype), old)
+    def going(carry: tuple[Any, Any, T]) -> Array:
+        return carry[0] if is_costly else _going.bind(*carry[:2])
 
-        return carry[0] + 1, jax.tree.map(chosen, change(carry[1]), carry[1])
-
-    return lax.while_loop(going, turn, (jnp.int32(0), value))[1]
+    return lax.while_loop(going, turn, (_for_any_run.bind(condition), jnp.int32(0), value))[2]
 
 
-_is_needed = primitive(
-    "is_needed",
-    lambda due, is_costly: jnp.any(due),
-    lambda due, is_costly: jnp.any(due) if is_costly else jnp.bool(True),
-    many=False,
+# XLA makes the fastest code for a CPU from a flag, but removes a loop only if it counts its turns.
+_going = primitive("going", lambda is_due, turns: is_due, lambda is_due, turns: turns < 1, False)
+_going.def_abstract_eval(lambda is_due, turns: jax.core.ShapedArray((), jnp.bool))
+
+_for_any_run = primitive("for_any_run", jnp.any, jnp.any, many=False)
+_for_any_run.def_abstract_eval(lambda due: jax.core.ShapedArray((), jnp.bool))
+batching.primitive_batchers[_for_any_run] = lambda x, _: (_for_any_run.bind(*x), None)
+
+
+def _new_or_old(due: Array, *leaves: Array) -> list[Array]:
+    half = len(leaves) // 2
+    return select(due, list(leaves[:half]), list(leaves[half:]))
+
+
+def _chosen_jvp(primals: Any, tangents: Any) -> Any:
+    return jax.jvp(_new_or_old, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
+
+
+# Without `vmap`, a CPU takes the turn only if the condition holds, so it need not select.
+_chosen = primitive("chosen", lambda due, *x: x[: len(x) // 2], _new_or_old, many=True)
+_chosen.def_abstract_eval(lambda due, *x: x[: len(x) // 2])
+batching.primitive_batchers[_chosen] = lambda x, axes: (
+    jax.vmap(_new_or_old, tuple(axes))(*x),
+    [0] * (len(x) // 2),
 )
-_is_needed.def_abstract_eval(lambda due, **_: jax.core.ShapedArray((), jnp.bool))
-batching.primitive_batchers[_is_needed] = lambda x, _, **given: (_is_needed.bind(*x, **given), None)
-
-# A CPU gets to this only if the condition of a lone run holds.
-_chosen = primitive("chosen", lambda due, new, old: new, select, many=False)
-_chosen.def_abstract_eval(lambda due, new, old: new)
-batching.primitive_batchers[_chosen] = lambda x, axes: (jax.vmap(select, axes)(*x), 0)
+ad.primitive_jvps[_chosen] = _chosen_jvp
