@@ -16,7 +16,7 @@ KEY, N = jax.random.key(0), 40_000
 
 def context(space, generation=1):
     domain = Domain.of(space, np.float32)
-    return ec.Context(domain, source(), jnp.int32(generation), 0, 0, False, None, None)
+    return ec.Context(domain, source(), jnp.int32(generation), 0, 0, False, None)
 
 
 def medians(name, label=""):

@@ -61,8 +61,8 @@ def counted(noisy=False):
 
     def fn(x, *key):
         kind = jax.ShapeDtypeStruct((), x.dtype)
-        value = jax.pure_callback(sphere, kind, x, vmap_method="expand_dims")
-        return value + (jax.random.normal(*key) if noisy else 0)
+        x += jax.random.normal(*key, x.shape) if noisy else 0
+        return jax.pure_callback(sphere, kind, x, vmap_method="expand_dims")
 
     return ec.Problem(fn, ec.Box(-5, 5, 4), noisy=noisy), calls
 
@@ -236,4 +236,4 @@ def test_derivatives_pass_through_what_differs_by_platform():
         return outcome.fun, outcome.x
 
     (_, x), (slope, _) = jax.jvp(best, (1.0,), (1.0,))
-    assert slope == pytest.approx(2 * np.sum(1 - x), rel=1e-4)
+    assert float(slope) == pytest.approx(2 * float(jnp.sum(1 - x)), rel=1e-4)

@@ -135,6 +135,7 @@ class _CovarianceAdaptation(Algorithm):
             jnp.vstack([z, path_c]),
         )
         # Until a value is finite, selection is random and would shrink the distribution.
+        assert ctx.best is not None
         widened = (_BLIND_GROWTH if domain.bounded else 1) * search.factor
         factor = jnp.where(ctx.best.value < jnp.inf, growth * factor, widened)
         search = Gaussian(fold(centre, domain), centre, factor, path_sigma, path_c, z)

@@ -22,8 +22,8 @@ class Context:
     budget: Array  # evaluations to plan for
     constrained: bool
     best_row: Array  # so far; in `update`, this includes them too
-    best: Scores  # of that row
     x0: Array | None = None  # the user's start points, in `setup` only
+    best: Scores | None = None  # of `best_row`
 
     def unscored(self, n: int) -> Scores:
         """Scores that any evaluated candidate equals or beats."""

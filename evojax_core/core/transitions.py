@@ -76,7 +76,7 @@ def _context(state: State, part: int) -> Context:
         budget,
         constrained,
         state.best_row,
-        state.best,
+        best=state.best,
     )
 
 
