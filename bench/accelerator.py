@@ -18,8 +18,7 @@ from bench.de import WORKLOADS
 from bench.timing import machine, race
 from bench.workload import CR, ON_CPU, F
 from evojax_core.core import ranking
-from evojax_core.engines import compiler, programs, wide
-from evojax_core.running import step
+from evojax_core.engines import compiler, loops, programs, wide
 from evojax_core.tracing.memo import Memo
 
 # A generation reads the population, writes the trials, reads them, reads both and writes one.
@@ -78,8 +77,8 @@ def main():
         for name, work in works.items():
             floors(name, work, bandwidth, launches)
         vary("Runs in a tile", wide, "_TILE_RUNS", [2**8, 2**11, 2**14], grid, de)
-        vary("Steps for a stop test", step, "BLOCK", [1, 32, 128], small, de)
-        vary("Steps unrolled", step, "_UNROLLED", [1, 2, 4], grid, de)
+        vary("Steps for a stop test", loops, "BLOCK", [1, 32, 128], small, de)
+        vary("Steps unrolled", loops, "_UNROLLED", [1, 2, 4], grid, de)
         vary("Compiler options", compiler, "_ACCELERATOR_HINTS", [{}, LOOPS_IN_GRAPHS], small, de)
         for members in (50, 500):
             work = dataclasses.replace(grid, members=members, runs=grid.runs // 10)

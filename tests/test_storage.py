@@ -13,8 +13,7 @@ import pytest
 import xarray as xr
 
 import evojax_core as ec
-from evojax_core.engines import compiled, engine, hosted, programs, wide
-from evojax_core.running import step
+from evojax_core.engines import compiled, engine, hosted, loops, programs, wide
 from evojax_core.sweeps import journal
 from tests.conftest import contents, cpu_only, output_of, simulated_devices, spawn
 from tests.zoo import ZOO, every_algorithm, name_of
@@ -78,7 +77,7 @@ def test_more_runs_or_values_compute_only_what_is_new(tmp_path, work):
 @pytest.mark.parametrize("fn", [distance, ec.host(distance)], ids=["traced", "host"])
 def test_resuming_after_every_generation_gives_the_same_bits(tmp_path, work, monkeypatch, fn):
     options = {"fn": fn, "grid": None, "runs": 1, "max_generations": 6}
-    monkeypatch.setattr(step, "BLOCK", 1)
+    monkeypatch.setattr(loops, "BLOCK", 1)
     unbroken = sweep(**options)
     monkeypatch.setattr(journal, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(engine, "_SLICE_SECONDS", 1e-12)

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.platform import when
-from evojax_core.engines import blas, compiler
+from evojax_core.engines import blas, compiler, loops
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.programs import Program, program_for
 
@@ -143,7 +143,7 @@ def _advance_tile(
     def advance_run(numbers: Array, key: Array, carry: Any) -> Any:
         job, algorithm = program.unflatten(inputs, numbers)
         run = when(fresh > 0, lambda _: job.begin(algorithm, key), program.runs.unpack(carry))
-        run = job.measure(algorithm, job.advance(algorithm, run, until), is_halted > 0)
+        run = job.measure(algorithm, loops.advance_until(job, algorithm, run, until), is_halted > 0)
         return program.runs.pack(run), program.reports.pack(job.report(algorithm, run))
 
     def advance_slot(slot: Array, slots: Any) -> Any:

@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.stop import Stop
-from evojax_core.engines import compiler, devices
+from evojax_core.engines import compiler, devices, loops
 from evojax_core.engines.compiled import TracedEngine
 from evojax_core.engines.engine import Halt, Report, Tile
 from evojax_core.engines.programs import Program
@@ -54,7 +54,7 @@ def advance(
 
     def take_block(numbers: Array, run: Any) -> Any:
         job, algorithm = program.unflatten(inputs, numbers)
-        return job.take_steps(algorithm, run, block)
+        return loops.take_steps(job, algorithm, run, block)
 
     numbers, runs = numbers[lanes], program.runs.unpack([array[lanes] for array in carry])
     _, runs = lax.while_loop(
@@ -88,7 +88,9 @@ class WideEngine(TracedEngine):
         self.capacity = math.ceil(
             runs / (len(available) * math.ceil(runs / (most * len(available))))
         )
-        self.block = 1 if is_watched or self.capacity * step_bytes > _SLOW_BYTES else job.block
+        self.block = (
+            1 if is_watched or self.capacity * step_bytes > _SLOW_BYTES else loops.block_length(job)
+        )
         self.pace = self.program.pace_for(job, self.capacity)
         assert job.objective is not None
         # A callback takes the candidates in turn, so it gains from any narrowing.

@@ -13,6 +13,7 @@ from evojax_core.core.dtypes import search_dtype
 from evojax_core.core.platform import by_platform, can_target_accelerator, is_wide
 from evojax_core.core.problem import Problem
 from evojax_core.core.stop import Stop
+from evojax_core.engines import loops
 from evojax_core.engines.programs import cache
 from evojax_core.running.request import Request, checked_budget
 from evojax_core.running.revision import revised
@@ -59,15 +60,15 @@ def _whole_run(
     may_be_wide: bool, generations: int | None, job: Job, algorithm: Algorithm, key: Array
 ) -> Outcome:
     def one_by_one(run: Run) -> Run:
-        return job.advance(algorithm, run, jnp.iinfo(run.state.generation.dtype).max)
+        return loops.advance_until(job, algorithm, run, jnp.iinfo(run.state.generation.dtype).max)
 
     def in_blocks(run: Run) -> Run:
         if generations is None:
-            block = partial(job.take_steps, algorithm, steps=job.block)
+            block = partial(loops.take_steps, job, algorithm, steps=loops.block_length(job))
             return lax.while_loop(lambda run: run.stop == Stop.running, block, run)
         starts = job.untried_starts(algorithm, run.state)
         rounds = 0 if starts is None else -(-len(starts) // run.state.rows)
-        return job.take_steps(algorithm, run, rounds + generations, may_stop=False)
+        return loops.take_steps(job, algorithm, run, rounds + generations, may_stop=False)
 
     begun = job.begin(algorithm, key)
     ended = by_platform(begun, cpu=one_by_one, wide=in_blocks) if may_be_wide else one_by_one(begun)

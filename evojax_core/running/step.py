@@ -1,7 +1,6 @@
 """The one step that every driver takes."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from jax import Array, lax
 from evojax_core.core.algorithm import Algorithm, Survivors, members
 from evojax_core.core.convergence import standstill
 from evojax_core.core.evaluation import Evaluation
-from evojax_core.core.platform import by_platform, when
+from evojax_core.core.platform import by_platform, can_target_accelerator, when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.space import Space
 from evojax_core.core.state import State
@@ -24,7 +23,6 @@ from evojax_core.running.stopping import Limits
 from evojax_core.tracing.identity import Identity
 from evojax_core.tracing.objective import Objective
 
-BLOCK, _UNROLLED = 32, 4
 FINAL_SAMPLES = 32  # at most; the value of a noisy problem's answer is their mean
 
 
@@ -42,9 +40,7 @@ class Run(Record):
     stop: Array
     told_from: Array  # evaluations before the last generation that was told
     still_for: Array | None = None  # generations; see `convergence.standstill`
-    sample: Array | None = (
-        None  # the last candidates, for the history of a search without survivors
-    )
+    sample: Array | None = None  # the last candidates, for the history if none survive
     log: Log | None = None
     tolerances: Array | None = None  # of the equalities that follow their scale
     measurement: Measurement | None = None
@@ -195,65 +191,6 @@ class Job(Record):
 
         return lax.fori_loop(0, count, enter, self._blank(room))
 
-    def advance(self, algorithm: Algorithm, run: Run, until: Any) -> Run:
-        """A CPU's loop: step until the run stops or has had `until` generations."""
-        assert self.objective is not None
-        pads = self.mesh is None and self.space.size in algorithm.padded_dims
-        loop = partial(
-            self.objective.rewriting.while_loop, row_length=self.space.size if pads else None
-        )
-
-        def going(run: Run, until: Any) -> Array:
-            return (run.stop == Stop.running) & (run.state.generation < until)
-
-        def steps(run: Run, until: Any) -> Run:
-            return loop(partial(going, until=until), partial(self.step, algorithm), run)
-
-        if self.recorder is None:
-            return steps(run, until)
-
-        # The inner loop is the same with or without a history, and so are its bits.
-        def to_next_mark(run: Run) -> Run:
-            assert self.recorder is not None and run.log is not None
-            mark = jnp.maximum(self.recorder.marks[run.log.cursor], run.state.generation)
-            paused = steps(run.replace(log=None), jnp.minimum(until - 1, mark) + 1)
-            return self.note(algorithm, paused.replace(log=run.log))
-
-        return lax.while_loop(partial(going, until=until), to_next_mark, run)
-
-    @property
-    def block(self) -> int:
-        """How many steps an accelerator takes between two tests of whether to go on.
-
-        Each test makes it wait for the host, and the steps after a run's end are wasted.
-        """
-        return 1 if self.objective is not None and self.objective.is_slow else BLOCK
-
-    def take_steps(self, algorithm: Algorithm, run: Run, steps: int, may_stop: bool = True) -> Run:
-        """An accelerator's loop, which has no test. A run that stops keeps its results."""
-        # Such a run's best point is looked up once, after the loop. That saves a pass over the
-        # candidates in each step, and unrolling lets XLA fuse one step's end with the next one.
-        defers_best = algorithm.keeps_best and self.revision is None and steps > 1
-        # Holding a search still takes a pass over it too, and matters only if it is read again.
-        reads_search = defers_best or self.noisy or self.recorder is not None
-
-        def guarded(_: Array, run: Run) -> Run:
-            old = run.replace(log=None)
-            moved = self.step(algorithm, old)
-            new = select(run.stop == Stop.running, moved, old) if may_stop else moved
-            state = new.state.replace(
-                search=(new if reads_search else moved).state.search,
-                best_row=(old if defers_best else new).state.best_row,
-            )
-            # Noting a stopped run again only repeats its last entry.
-            return self.note(algorithm, new.replace(state=state, log=run.log))
-
-        run = lax.fori_loop(0, steps, guarded, run, unroll=_UNROLLED if defers_best else 1)
-        if not defers_best:
-            return run
-        survivors = _members(algorithm, run.state, None)
-        return run.replace(state=run.state.replace(best_row=survivors.x[survivors.scores.best()]))
-
     def note(self, algorithm: Algorithm, run: Run) -> Run:
         if self.recorder is None or run.log is None:
             return run
@@ -286,7 +223,7 @@ class Job(Record):
             every = jnp.arange(FINAL_SAMPLES)
             return when(due, lambda _: jax.vmap(sample)(every), self._blank(FINAL_SAMPLES), True)
 
-        is_serial = objective.trace.always_calls_back()
+        is_serial = objective.trace.always_calls_back() or not can_target_accelerator()
         results = in_turn() if is_serial else by_platform(cpu=in_turn, wide=side_by_side)
         counted = jnp.arange(FINAL_SAMPLES) < count
         mean = jax.tree.map(lambda values: jnp.mean(values, where=counted), results)

@@ -1,0 +1,78 @@
+"""The compiled loops around a job's step: one for a CPU, and one for an accelerator."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.stop import Stop
+from evojax_core.core.tree import select
+
+if TYPE_CHECKING:
+    from evojax_core.running.step import Job, Run
+
+BLOCK, _UNROLLED = 32, 4
+
+
+def advance_until(job: "Job", algorithm: Algorithm, run: "Run", until: Any) -> "Run":
+    """A CPU's loop: step until the run stops or has had `until` generations."""
+    assert job.objective is not None
+    pads = job.mesh is None and job.space.size in algorithm.padded_dims
+    loop = partial(job.objective.rewriting.while_loop, row_length=job.space.size if pads else None)
+
+    def going(run: "Run", until: Any) -> Array:
+        return (run.stop == Stop.running) & (run.state.generation < until)
+
+    def steps(run: "Run", until: Any) -> "Run":
+        return loop(partial(going, until=until), partial(job.step, algorithm), run)
+
+    if job.recorder is None:
+        return steps(run, until)
+
+    # The inner loop is the same with or without a history, and so are its bits.
+    def to_next_mark(run: "Run") -> "Run":
+        assert job.recorder is not None and run.log is not None
+        mark = jnp.maximum(job.recorder.marks[run.log.cursor], run.state.generation)
+        paused = steps(run.replace(log=None), jnp.minimum(until - 1, mark) + 1)
+        return job.note(algorithm, paused.replace(log=run.log))
+
+    return lax.while_loop(partial(going, until=until), to_next_mark, run)
+
+
+def block_length(job: "Job") -> int:
+    """How many steps an accelerator takes between two tests of whether to go on.
+
+    Each test makes it wait for the host, and the steps after a run's end are wasted.
+    """
+    return 1 if job.objective is not None and job.objective.is_slow else BLOCK
+
+
+def take_steps(
+    job: "Job", algorithm: Algorithm, run: "Run", steps: int, may_stop: bool = True
+) -> "Run":
+    """An accelerator's loop, which has no test. A run that stops keeps its results."""
+    # Such a run's best point is looked up once, after the loop. That saves a pass over the
+    # candidates in each step, and unrolling lets XLA fuse one step's end with the next one.
+    defers_best = algorithm.keeps_best and job.revision is None and steps > 1
+    # Holding a search still takes a pass over it too, and matters only if it is read again.
+    reads_search = defers_best or job.noisy or job.recorder is not None
+
+    def guarded(_: Array, run: "Run") -> "Run":
+        old = run.replace(log=None)
+        moved = job.step(algorithm, old)
+        new = select(run.stop == Stop.running, moved, old) if may_stop else moved
+        state = new.state.replace(
+            search=(new if reads_search else moved).state.search,
+            best_row=(old if defers_best else new).state.best_row,
+        )
+        # Noting a stopped run again only repeats its last entry.
+        return job.note(algorithm, new.replace(state=state, log=run.log))
+
+    run = lax.fori_loop(0, steps, guarded, run, unroll=_UNROLLED if defers_best else 1)
+    if not defers_best:
+        return run
+    survivors = algorithm.survivors(run.state.search)
+    assert survivors is not None
+    return run.replace(state=run.state.replace(best_row=survivors.x[survivors.scores.best()]))
