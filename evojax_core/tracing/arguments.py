@@ -190,7 +190,8 @@ def sampled(objectives: list[Objective], problem: Problem, dtype: np.dtype, n: i
         return [each.at_test_points(Domain.of(space, dtype), n) for each in objectives]
 
     def compiled() -> Any:
-        return jax.jit(evaluate).lower(*given).compile({"xla_backend_optimization_level": 0})
+        options: dict[str, Any] = {"xla_backend_optimization_level": 0}
+        return jax.jit(evaluate).lower(*given).compile(options)
 
     given = objectives, problem.space.rounded(dtype)
     leaves, structure = jax.tree.flatten(given)
