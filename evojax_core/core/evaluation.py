@@ -27,7 +27,7 @@ class WrongResult(ValueError):
 def as_numbers(result: Any, xp: Any) -> Any:
     """`result` as an array of `xp`, NumPy or `jax.numpy`. What NumPy has masked is NaN."""
     if isinstance(result, np.ma.MaskedArray) and np.ma.is_masked(result):
-        result = result.astype(float).filled(np.nan)
+        result = np.ma.filled(result.astype(float), np.nan)
     array = xp.asarray(result)
     if array.dtype.kind in "cSU":
         kind = "a complex number" if array.dtype.kind == "c" else "text"
