@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import matplotlib
@@ -10,6 +11,7 @@ import pytest
 
 import evojax_core as ec
 from evojax_core.core.platform import is_wide
+from evojax_core.running import placement
 
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
@@ -22,6 +24,13 @@ def _listen(event, duration, **_):
 
 
 jax.monitoring.register_event_duration_secs_listener(_listen)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def small_jobs_on_the_card():
+    """Nearly every job of the tests is small, and would otherwise avoid a card that is present."""
+    with mock.patch.object(placement, "_NUMBERS_PER_LAUNCH", 0):
+        yield
 
 
 def compilations():

@@ -79,6 +79,25 @@ def test_new_numbers_in_args_compile_nothing():
         assert solve(lambda x, n: n * bowl(x) + n, args=(7,)).fun == 7
 
 
+@pytest.mark.parametrize(
+    "elapsed,harmless,ruinous",
+    [
+        (lambda t: t - t[0], np.arange(4.0), 1.7e9 + np.arange(4.0)),
+        (lambda t: t[1] - t[0], (1.0, 4.0), (1.7e9, 1.7e9 + 3)),
+        (lambda t: t * t / t[-1], np.arange(4), 10**5 * np.arange(4)),
+    ],
+)
+def test_data_that_float32_would_ruin_are_noticed_after_data_that_it_does_not(
+    elapsed, harmless, ruinous
+):
+    def misfit(x, t):
+        return jnp.sum((x[0] * elapsed(t) - 2) ** 2) + 1
+
+    for t in (harmless, ruinous):
+        fit = solve(misfit, [(0, 5)], args=(t,), dtype="float32", max_generations=3)
+        assert fit.fun == pytest.approx(misfit(fit.x, t), rel=1e-5)
+
+
 def test_args_may_be_used_as_jax_arrays():
     def fn(p, table):
         return table.at[0].set(9.0)[p["i"]]

@@ -171,6 +171,7 @@ def test_small_jobs_and_plain_python_stay_on_the_cpu(monkeypatch):
         asked = Request.of(problem, {}, None, "float32", False)
         return placement.suits_accelerator(asked, algorithm, runs)
 
+    monkeypatch.setattr(placement, "_NUMBERS_PER_LAUNCH", 2**14)
     assert suits(PROBLEM, DE, 10_000) and suits(ec.problems.get("sphere", 200), ec.DE(1000), 1)
     assert not suits(PROBLEM, DE, 1) and not suits(PROBLEM, DE, 25)
     assert not suits(PROBLEM.replace(fn=ec.host(np.sum)), DE, 10**6)

@@ -238,7 +238,9 @@ def _surface(problem: Problem | None) -> tuple[np.ndarray, ...] | None:
 
 def ecdf(runs: Any) -> Figure:
     """The share of runs solved within each number of evaluations: from `compare`, or `trials`."""
-    runs = runs if isinstance(runs, pd.DataFrame) else runs.runs
+    runs = runs if isinstance(runs, pd.DataFrame) else getattr(runs, "runs", None)
+    if not isinstance(runs, pd.DataFrame):
+        raise TypeError("ecdf needs compare's result, or trials of a study. A sweep has neither.")
     figure, (ax,) = _panels(1, "Runs solved, over all problems", (5.2, 3.8))
     cost, lines, labels = runs["runtime"] / runs["dim"], [], []
     for label, own in runs.groupby("algorithm", sort=False):

@@ -10,6 +10,7 @@ import numpy as np
 from evojax_core.core import checks
 from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import WrongResult, as_numbers
+from evojax_core.core.tree import own_copy
 
 LOOSEST_TOLERANCE = 1e-4  # the convention of the CEC 2006 benchmark
 _SAMPLES = 16  # points at which the scale of an equality is measured
@@ -82,16 +83,16 @@ def _itself(x: Any) -> Any:
 
 
 def measure(
-    constraints: Sequence[Constraint], point: Callable[[], Any], args: tuple[Any, ...], xp: Any
+    constraints: Sequence[Constraint], x: Any, args: tuple[Any, ...], xp: Any
 ) -> tuple[Any, Any]:
-    """How far `point()` misses the constraints, computed with `xp`: NumPy or `jax.numpy`.
+    """How far `x` misses the constraints, computed with `xp`: NumPy or `jax.numpy`.
 
     The result is the violation of all that have a known tolerance, and the gaps of the equalities
     whose tolerance follows their scale. `violation` joins the two.
     """
     excess, gaps = 0, []
     for constraint in constraints:
-        result = constraint.fn(point(), *(args if constraint.args is None else constraint.args))
+        result = constraint.fn(own_copy(x), *(args if constraint.args is None else constraint.args))
         pieces = [as_numbers(piece, xp) for piece in _pieces(result)]
         lower, upper = constraint.lower, constraint.upper
         if np.size(lower) > 1:

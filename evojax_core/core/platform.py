@@ -1,7 +1,9 @@
 """The one place where a program for a CPU parts from one for an accelerator.
 
 The choice is made when a program is lowered, by the platform that it is lowered for. So it is right
-under the user's own `jit`, on a machine with both kinds of device, and in cross-compilation.
+under the user's own `jit`, on a machine with both kinds of device, and in cross-compilation. A
+whole loop takes long to trace, so its form for an accelerator is left out where JAX has no plugin
+for one. The CPU's form is right there too, only slower.
 
 `EVOJAX_CORE_WIDE=1` in the environment gives a CPU the accelerator's programs, to test them there.
 """

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh
 from jax.typing import ArrayLike
@@ -49,6 +50,13 @@ def map_in_order(function: Callable[[Any], Any], tree: Any, rebuild: bool = True
     children, structure = jax.tree.flatten(tree, is_leaf=lambda node: node is not tree)
     mapped = [map_in_order(function, child, rebuild) for child in children]
     return jax.tree.unflatten(structure, mapped) if rebuild else None
+
+
+def own_copy(candidate: T) -> T:
+    """A copy for one of the user's functions, which may write to its arrays and dicts."""
+    if isinstance(candidate, np.ndarray):
+        return candidate.copy()  # type: ignore[return-value]
+    return map_in_order(lambda a: a.copy() if isinstance(a, np.ndarray) else a, candidate)
 
 
 def size_in_bytes(shapes: Any) -> int:

@@ -49,13 +49,15 @@ class HostFunction:
         missing = [i for i, result in enumerate(results) if result is None]
         if not missing:
             return
-        candidates, args = self._candidates(arrays), self._problem.args
-        given = args, self._constraints, self._tolerances
-        evaluate = functools.partial(_evaluate_one, self.marked.fn, *given)
+        given = self._problem.args, self._constraints, self._tolerances
         if self.marked.vectorized:
-            violations = [_violation(*given, x) for x in candidates] if self._constraints else None
-            results[:] = zip(self._vectorized(arrays), violations or [0.0] * len(results))
-        elif self.marked.executor is not None:
+            constrained = self._candidates(arrays) if self._constraints else []
+            violations = [_violation(*given, x) for x in constrained] or [0.0] * len(results)
+            results[:] = zip(self._vectorized(arrays), violations)
+            return
+        candidates = self._candidates(arrays)
+        evaluate = functools.partial(_evaluate_one, self.marked.fn, *given)
+        if self.marked.executor is not None:
             wanted = {i: candidates[i] for i in missing}
             _fill_in_parallel(self.marked.executor, evaluate, wanted, results, halt)
         else:
@@ -90,7 +92,7 @@ class HostFunction:
         with precision(self._dtype):
             arrays = _test_points(self._problem.space.rounded(self._dtype), self._dtype)
         gaps = [
-            _measure(self._problem.args, equalities, x)[1]
+            constraints.measure(equalities, x, self._problem.args, np)[1]
             for x in self._candidates(jax.device_get(arrays))
         ]
         return constraints.tolerances(np.array(gaps), np)
@@ -132,11 +134,4 @@ def _evaluate_one(fn: Any, args: Any, bound: Any, tolerances: Any, x: Any) -> tu
 
 
 def _violation(args: Any, bound: Any, tolerances: Any, x: Any) -> float:
-    return float(constraints.violation(*_measure(args, bound, x), tolerances, np))
-
-
-def _measure(args: Any, bound: Any, x: Any) -> tuple[Any, np.ndarray]:
-    def own_copy() -> Any:
-        return jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, x)
-
-    return constraints.measure(bound, x.copy if type(x) is np.ndarray else own_copy, args, np)
+    return float(constraints.violation(*constraints.measure(bound, x, args, np), tolerances, np))

@@ -51,14 +51,17 @@ def trace_faithfully(
         with contextlib.suppress(Exception):
             if (objective := traced(problem, dtype, form)).trace.identity.digest == known:
                 return objective, form
-    objective, form = _most_general(problem, dtype, forms)
+    objective, form, is_for_any_data = _most_general(problem, dtype, forms)
     agreed.clear()
-    if form != forms[-1]:
+    if is_for_any_data and form != forms[-1]:
         agreed[form] = objective.trace.identity.digest
     return objective, form
 
 
-def _most_general(problem: Problem, dtype: np.dtype, forms: list[Form]) -> tuple[Objective, Form]:
+def _most_general(
+    problem: Problem, dtype: np.dtype, forms: list[Form]
+) -> tuple[Objective, Form, bool]:
+    """The trace and its form, and whether they would be as faithful with other data."""
     kinds = list(map(_kind, problem.arg_leaves))
     reference, form = _plainest(problem, dtype, forms)
     for general in forms[: forms.index(form)]:
@@ -67,12 +70,26 @@ def _most_general(problem: Problem, dtype: np.dtype, forms: list[Form]) -> tuple
         except Exception:  # a value is needed while tracing, as for a size or a branch
             continue
         if _same_operations(objective, reference):
-            return objective, general
+            return objective, general, True
         # Integer arithmetic that agrees on these values could still overflow on the next.
         has_integers = any(kind == _INTEGER for kind, used in zip(kinds, general.inputs) if used)
         if not has_integers and _same_values(objective, reference, problem, dtype):
-            return objective, general
-    return reference, form
+            return objective, general, not _fragile_data(objective)
+    return reference, form, False
+
+
+def _fragile_data(objective: Objective) -> list[Any]:
+    """The inputs on which JAX's arithmetic follows NumPy's for some values only.
+
+    Integers can wrap around. And outside 64-bit mode a float is rounded before it is used, so that
+    `t - t[0]` is right for small times and ruined for timestamps.
+    """
+    return [
+        leaf
+        for leaf in objective.args
+        if not isinstance(leaf, jax.Array)
+        and ((own := np.result_type(leaf)).kind in "iu" or jax.typeof(leaf).dtype != own)
+    ]
 
 
 def _kind(leaf: Any) -> int:
@@ -176,7 +193,8 @@ def _same_values(general: Objective, plain: Objective, problem: Problem, dtype: 
             np.allclose(a, b, precision, 0, equal_nan=True) for a, b in zip(*found)
         )
 
-    return _agreements.get((general.trace.identity.digest, _outline(plain)), compare)
+    key = general.trace.identity.digest, _outline(plain), digest(_fragile_data(general))
+    return _agreements.get(key, compare)
 
 
 def _outline(objective: Objective) -> str:

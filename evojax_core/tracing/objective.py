@@ -17,7 +17,7 @@ from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import Evaluation, one_number
 from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
-from evojax_core.core.tree import Record, map_in_order, static
+from evojax_core.core.tree import Record, map_in_order, own_copy, static
 from evojax_core.tracing.ranges import Range
 from evojax_core.tracing.rewriting import Rewriting
 from evojax_core.tracing.traces import Trace
@@ -97,13 +97,11 @@ def traced(problem: Problem, dtype: np.dtype, form: Form) -> Objective:
         if inputs:
             args = map_in_order(lambda leaf: next(given) if next(is_input) else leaf, args)
 
-        def candidate() -> Any:  # each function gets a dict of its own, as it may change it
-            return problem.space.assemble(arrays)
-
+        x = problem.space.assemble(arrays)
         key = [jax.random.wrap_key_data(words, impl="threefry2x32")] if problem.noisy else []
-        results = [one_number(problem.fn(candidate(), *key, *args), jnp)]
+        results = [one_number(problem.fn(own_copy(x), *key, *args), jnp)]
         if bound:
-            results += constraints.measure(bound, candidate, args, jnp)
+            results += constraints.measure(bound, x, args, jnp)
         return [jnp.asarray(result, dtype) for result in results]
 
     closed = jax.make_jaxpr(evaluate)(inputs, list(form.candidate), _NO_KEY)

@@ -17,6 +17,7 @@ from evojax_core.core import checks, constraints
 from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import one_number
 from evojax_core.core.problem import Problem
+from evojax_core.core.tree import own_copy
 from evojax_core.tracing.readings import instructions, readings
 
 _LIBRARIES = ("builtins", "jax", "jaxlib", "numpy", "pandas", "evojax_core")
@@ -42,13 +43,9 @@ def _test_points(space: Any, dtype: np.dtype, n: int) -> jax.Array:
 
 def evaluate(problem: Problem, x: Any) -> list[Any]:
     """What a trace would give at `x`: the value, and the two parts of any violation."""
-
-    def own_copy() -> Any:
-        return jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, x)
-
     with np.errstate(all="ignore"), jax.core.eval_context():
-        value, bound = one_number(problem(own_copy()), np), problem.bound_constraints()
-        return [value, *(constraints.measure(bound, own_copy, problem.args, np) if bound else ())]
+        value, bound = one_number(problem(own_copy(x)), np), problem.bound_constraints()
+        return [value, *(constraints.measure(bound, x, problem.args, np) if bound else ())]
 
 
 def reached(problem: Problem) -> list[Any]:
