@@ -87,6 +87,8 @@ def test_a_real_difference_is_found_and_summarised_by_class():
         found.classes[["wins", "losses", "mean_place"]].values.tolist()
         == [[0, 1, 2], [1, 0, 1]] * 2
     )
+    with pytest.raises(TypeError, match="compare's result"):
+        ec.plot.ecdf(ec.sweep(SPHERE, ec.DE(20), runs=2, max_evals=5000))
     line = ec.plot.ecdf(found).axes[0].lines[1]
     assert line.get_ydata()[-1] == found.runs.query("algorithm == '$quick$'")["solved"].mean()
 

@@ -11,7 +11,7 @@ from scipy import optimize, sparse
 import evojax_core as ec
 from evojax_core.core import memory
 from evojax_core.engines.compiled import CompiledEngine
-from tests.conftest import solve
+from tests.conftest import cpu_only, solve
 from tests.zoo import bowl_problem, every_algorithm, name_of
 
 both_engines = pytest.mark.parametrize("mark", [lambda fn: fn, ec.host], ids=["traced", "host"])
@@ -208,6 +208,7 @@ def test_bounds_that_the_dtype_cannot_keep_are_refused(box, dtype):
             solve(fn, box, dtype=dtype)
 
 
+@cpu_only
 def test_a_pace_learned_on_cheap_data_is_not_used_on_costly_data(monkeypatch):
     solve(bowl, args=(1.0,), max_generations=10**4)
     advance, lengths = CompiledEngine.advance, []

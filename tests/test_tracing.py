@@ -95,7 +95,7 @@ def test_data_that_float32_would_ruin_are_noticed_after_data_that_it_does_not(
 
     for t in (harmless, ruinous):
         fit = solve(misfit, [(0, 5)], args=(t,), dtype="float32", max_generations=3)
-        assert fit.fun == pytest.approx(misfit(fit.x, t), rel=1e-5)
+        assert fit.fun == pytest.approx(float(misfit(fit.x, t)), rel=1e-5)
 
 
 def test_args_may_be_used_as_jax_arrays():

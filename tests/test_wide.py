@@ -1,6 +1,7 @@
 """The accelerator's path. `make test-wide` runs this, and the main suites, with its programs."""
 
 import json
+import re
 import signal
 
 import jax
@@ -156,6 +157,37 @@ def test_verify_repeats_runs_that_went_side_by_side():
     assert not any(differences for _, differences in verify.rerun_sample([results], 4, None))
     wrong = results.assign(fun=results["fun"] * (1 + 1e-15))
     assert all(differences for _, differences in verify.rerun_sample([wrong], 4, None))
+
+
+MATRIX = np.random.default_rng(0).normal(size=(64, 64)).astype("float32")
+
+
+def test_a_product_with_a_vector_keeps_its_digits_across_a_population():
+    """On a card, TF32 would put these values off by a part in a thousand."""
+
+    def fn(x):
+        return ((MATRIX @ x) * (x @ MATRIX)).max()
+
+    problem = ec.Problem(fn, ec.Box(-2, 2, 64))
+    results = ec.sweep(problem, ec.DE(64), runs=8, max_generations=3, dtype="float32")
+    own = [fn(x) for x in results["x"].values.astype(float)]
+    np.testing.assert_allclose(results["fun"], own, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "fn,precision",
+    [
+        (lambda x: MATRIX @ x, "HIGHEST"),
+        (lambda x: jax.lax.fori_loop(0, 3, lambda _, y: y[:1] @ MATRIX, x[None]), "HIGHEST"),
+        (lambda x: jnp.matmul(MATRIX, x, precision="high"), "HIGH"),
+        (lambda x: MATRIX @ jnp.outer(x, x), "DEFAULT"),  # as in the user's own call
+    ],
+)
+def test_only_products_with_a_vector_have_their_precision_raised(fn, precision):
+    problem = ec.Problem(lambda x: fn(x).sum(), ec.Box(-2, 2, 64))
+    traced = jax.jit(lambda key: ec.run(problem, DE, key, max_generations=1)).trace(ec.run_key(0))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert set(re.findall(r"precision = \[(\w+)", text)) == {precision}
 
 
 def test_reflections_give_lapacks_factors():

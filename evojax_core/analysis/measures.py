@@ -89,6 +89,8 @@ def _gne(x: np.ndarray, problem: dict[str, Any]) -> np.ndarray:
 
 def summarize(runs: pd.DataFrame) -> pd.DataFrame:
     """The measures for each set of runs in a table of `trials`."""
+    if not isinstance(runs, pd.DataFrame):
+        raise TypeError("summarize takes a table from trials. For one sweep, use summary.")
     keys = key_columns(runs)
     groups = runs.groupby(keys, sort=False, dropna=False)
     return pd.DataFrame([dict(zip(keys, key)) | _measures(group) for key, group in groups])

@@ -92,7 +92,8 @@ def heatmap(
     rest = [dim for dim in dims if dim not in named]
     y = y or (rest.pop(0) if len(rest) > (x is None) else None)
     x = x or (rest.pop(0) if rest else None)
-    medians = over_runs(ranked(results, checks.one_of("variable", value, map(str, results))))
+    values = ranked(results, checks.one_of("variable", value, map(str, results)))
+    medians = over_runs(values)
     slices, norm = _slices(medians, rest, MAX_PANELS), _scale(medians.values)
     figure, axes = _panels(len(slices), _title(results), (4.6, 3.8 if y else 1.5))
     for ax, (label, part) in zip(axes, slices):
@@ -116,7 +117,10 @@ def heatmap(
                 colour = "white" if norm(shown[row, column]) < 0.6 else "black"
                 ax.text(column, row, cell_text(median), ha="center", va="center", c=colour, size=8)
         ax.set_title(label, size=10)
-    figure.colorbar(image, ax=axes, label=f"median {value} of {results.sizes['run']} runs")
+    # The cells of an interrupted folder have different numbers of runs.
+    counts = values.count("run").values
+    runs = " to ".join(map(str, sorted({min(counts[counts > 0], default=0), counts.max()})))
+    figure.colorbar(image, ax=axes, label=f"median {value} of {runs} runs")
     return figure
 
 

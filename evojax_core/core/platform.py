@@ -72,6 +72,11 @@ batching.primitive_batchers[_materialize] = lambda x, axes: (_materialize.bind(*
 ad.primitive_jvps[_materialize] = lambda x, tangents: (_materialize.bind(*x), tangents)
 
 
+def most_of_any_run(scalar: Any) -> Array:
+    """`scalar` itself, or under `vmap` its maximum, so that a loop has one test for all runs."""
+    return _most.bind(jnp.asarray(scalar))
+
+
 def when(condition: Any, change: Callable[[T], T], value: T, is_costly: bool = False) -> T:
     """`change(value)` if `condition` holds, else `value`.
 
@@ -93,16 +98,16 @@ def when(condition: Any, change: Callable[[T], T], value: T, is_costly: bool = F
     def going(carry: tuple[Any, Any, T]) -> Array:
         return carry[0] if is_costly else _going.bind(*carry[:2])
 
-    return lax.while_loop(going, turn, (_for_any_run.bind(condition), jnp.int32(0), value))[2]
+    return lax.while_loop(going, turn, (most_of_any_run(condition), jnp.int32(0), value))[2]
 
 
 # XLA makes the fastest code for a CPU from a flag, but removes a loop only if it counts its turns.
 _going = primitive("going", lambda is_due, turns: is_due, lambda is_due, turns: turns < 1, False)
 _going.def_abstract_eval(lambda is_due, turns: jax.core.ShapedArray((), jnp.bool))
 
-_for_any_run = primitive("for_any_run", jnp.any, jnp.any, many=False)
-_for_any_run.def_abstract_eval(lambda due: jax.core.ShapedArray((), jnp.bool))
-batching.primitive_batchers[_for_any_run] = lambda x, _: (_for_any_run.bind(*x), None)
+_most = primitive("most_of_any_run", jnp.max, jnp.max, many=False)
+_most.def_abstract_eval(lambda x: jax.core.ShapedArray((), x.dtype))
+batching.primitive_batchers[_most] = lambda x, _: (_most.bind(*x), None)
 
 
 def _new_or_old(due: Array, *leaves: Array) -> list[Array]:

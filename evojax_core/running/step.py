@@ -11,7 +11,7 @@ from jax import Array, lax
 from evojax_core.core.algorithm import Algorithm, Survivors, members
 from evojax_core.core.convergence import standstill
 from evojax_core.core.evaluation import Evaluation
-from evojax_core.core.platform import by_platform, can_target_accelerator, when
+from evojax_core.core.platform import by_platform, can_target_accelerator, most_of_any_run, when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.space import Space
 from evojax_core.core.state import State
@@ -184,12 +184,13 @@ class Job(Record):
     def _in_turn(
         self, evaluate: Callable[[Array], Evaluation], count: Any, room: int
     ) -> Evaluation:
-        """`evaluate(i)` for each `i` below `count`, and zeros for the rest of `room`."""
+        """`evaluate(i)` for each `i` below `count`, with padding for the rest of `room`."""
 
         def enter(i: Array, results: Evaluation) -> Evaluation:
             return jax.tree.map(lambda column, new: column.at[i].set(new), results, evaluate(i))
 
-        return lax.fori_loop(0, count, enter, self._blank(room))
+        # JAX refuses an `io_callback` in a loop whose length differs among the runs of a `vmap`.
+        return lax.fori_loop(0, most_of_any_run(count), enter, self._blank(room))
 
     def note(self, algorithm: Algorithm, run: Run) -> Run:
         if self.recorder is None or run.log is None:

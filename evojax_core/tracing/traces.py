@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from evojax_core.tracing import callbacks
+from evojax_core.tracing import callbacks, products
 from evojax_core.tracing.identity import identify
 from evojax_core.tracing.interpreter import equations, inner_jaxprs
 
@@ -27,7 +27,9 @@ class Trace:
     @functools.cached_property
     def runnable(self) -> Any:
         """The jaxpr as it is compiled."""
-        return callbacks.mended(self.jaxpr) if self.calls(*callbacks.NAMES) else self.jaxpr
+        jaxpr = callbacks.mended(self.jaxpr) if self.calls(*callbacks.NAMES) else self.jaxpr
+        is_lossy = any(map(products.would_lose_digits, self.equations))
+        return products.in_full_precision(jaxpr) if is_lossy else jaxpr
 
     def largest_intermediate(self) -> int:
         """How many numbers the largest array in one evaluation holds."""
