@@ -1,11 +1,17 @@
-"""What limits the side-by-side loop on an accelerator, and what other settings of it would give.
+"""The side-by-side loop on an accelerator: its lead, where it pays, and what limits it.
 
-    python -m bench.accelerator
+    python -m bench.accelerator [algorithms] [placement] [stopping] [floors] [tuning]
 
-With EVOJAX_CORE_WIDE=1 it runs on a CPU, as a rehearsal whose figures mean nothing.
+With EVOJAX_CORE_WIDE=1 it runs on a CPU, as a rehearsal. Only `stopping` means anything there.
 """
 
+import argparse
+import contextlib
 import dataclasses
+import os
+import signal
+import threading
+import time
 from unittest import mock
 
 import jax
@@ -13,14 +19,17 @@ import jax.numpy as jnp
 import numpy as np
 
 import evojax_core as ec
-from bench import ours
+from bench import ours, peers
 from bench.de import WORKLOADS
-from bench.timing import machine, race
-from bench.workload import CR, ON_CPU, F
+from bench.matrix import NEAREST, algorithm_for
+from bench.objectives import rosenbrock
+from bench.timing import OURS, lead, machine, race
+from bench.workload import CR, ON_CPU, F, Workload
 from evojax_core.core import ranking
 from evojax_core.engines import compiler, loops, programs, wide
 from evojax_core.tracing.memo import Memo
 
+DEVICES = "cpu", jax.default_backend()
 # A generation reads the population, writes the trials, reads them, reads both and writes one.
 PASSES, KERNELS = 6, 7  # see bench.gpu_counts
 # By default XLA leaves loops out of its CUDA graphs, so the host reads each loop's test.
@@ -40,14 +49,78 @@ def device_rates():
     return bandwidth, rate(lambda brief: (2 * turns, loop(large[:8])))  # with the counter's kernel
 
 
-def floors(name, work, bandwidth, launches):
-    evaluations = work.runs * work.members
-    seconds = evaluations / rate(ours.sweep(work, ec.DE(work.members, F, CR)))
-    traffic = PASSES * evaluations * work.dim * np.dtype(work.dtype).itemsize / bandwidth
-    print(
-        f"{name}: a generation takes {seconds * 1e6:.0f} us; its memory traffic needs "
-        f"{traffic * 1e6:.0f} us, and its launches {KERNELS / launches * 1e6:.0f} us"
-    )
+def algorithms():
+    """Each algorithm's sweep beside evosax's counterpart."""
+    for work in (WORKLOADS["grid-cheap"], WORKLOADS["grid-wide"]):
+        print(f"\n{work}\n{'':10} M evals/s    evosax  our lead    median f  evosax's")
+        for name in ("ES", "GA", "CMAES", "SepCMAES", "OpenES", "PGPE", "SNES"):
+            field = {OURS: ours.sweep(work, algorithm_for(name, work.members))}
+            timings = race(field | peers.evosax(work, NEAREST[name]), 3, seconds_each=0.5)
+            mine, theirs, *_ = timings.values()
+            rates = f"{mine.rate / 1e6:10.4g}{theirs.rate / 1e6:10.4g}{lead(timings):9.1f}x"
+            print(f"{name:10}{rates}{mine.quality:12.4g}{theirs.quality:10.4g}", flush=True)
+
+
+def placement():
+    """The same job on each device, and where it goes by default."""
+    print("\nruns x members x D      CPU ms   card ms  default")
+    for size in [(1, 50, 10), (1, 1000, 20), (1, 1000, 200), (25, 50, 10), (400, 50, 10)]:
+        work = Workload(rosenbrock, *size, generations=1000)
+        problem, de = ec.Problem(work.fn, ec.Box(*work.bounds, work.dim)), ec.DE(work.members)
+
+        def call(device, problem=problem, de=de, work=work):
+            options = {"runs": work.runs, "max_generations": work.generations}
+            return ec.sweep(problem, de, dtype="float32", device=device, **options)
+
+        cpu, card = (1e3 / rate(lambda _, on=on: (1, call(on)["fun"])) for on in DEVICES)
+        print(f"{size!s:20}{cpu:10.1f}{card:10.1f}  {call(None).attrs['device']}", flush=True)
+
+
+def stopping():
+    """How long after `max_time` or Ctrl-C a call returns, for quick and for slow generations."""
+    print("\nTurns in the objective  a generation  past max_time  past Ctrl-C, in a sweep")
+    for turns in (0, 30, 30_000):
+
+        def objective(x, turns=turns):
+            return rosenbrock(jax.lax.fori_loop(0, turns, lambda _, y: jnp.cos(y) + x, x))
+
+        problem = ec.Problem(objective, ec.Box(-5, 10, 10))
+        options = {"algorithm": ec.DE(50), "device": DEVICES[1], "dtype": "float32"}
+        ec.sweep(problem, runs=16, max_generations=1, **options)
+        ec.minimize(problem, max_generations=1, **options)
+        options["max_generations"], began = 10**9, time.perf_counter()
+        fit = ec.minimize(problem, max_time=1, **options)
+        late, began = time.perf_counter() - began - 1, time.perf_counter()
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with contextlib.suppress(KeyboardInterrupt):
+            ec.sweep(problem, runs=16, **options)
+        figures = (1 + late) / (fit.nit + 1), late, time.perf_counter() - began - 1
+        print(f"{turns:22}", *(f"{1e3 * seconds:11.3g} ms" for seconds in figures), flush=True)
+
+
+def floors():
+    """What a generation of DE takes, beside the least that its bytes and its kernels need."""
+    bandwidth, launches = device_rates()
+    print(f"\n{bandwidth / 1e9:.0f} GB/s, and {1e6 / launches:.2g} us for a kernel")
+    for name, work in WORKLOADS.items():
+        evaluations = work.runs * work.members
+        seconds = evaluations / rate(on_card(work, ec.DE(work.members, F, CR)))
+        traffic = PASSES * evaluations * work.dim * np.dtype(work.dtype).itemsize / bandwidth
+        print(
+            f"{name}: a generation takes {seconds * 1e6:.0f} us; its memory traffic needs "
+            f"{traffic * 1e6:.0f} us, and its launches {KERNELS / launches * 1e6:.0f} us"
+        )
+
+
+def on_card(work, algorithm):
+    """A sweep that stays off the CPU, however small it is."""
+    sweep = ours.sweep(work, algorithm)
+
+    def call(brief):
+        with jax.default_device(DEVICES[1]):
+            return sweep(brief)
+
+    return call
 
 
 def vary(what, target, attribute, values, work, algorithm):
@@ -58,32 +131,33 @@ def vary(what, target, attribute, values, work, algorithm):
             mock.patch.object(target, attribute, value),
             mock.patch.object(programs, "cache", Memo(1)),
         ):
-            rates.append(f"{value}: {rate(ours.sweep(work, algorithm)) / 1e6:.3g}")
+            rates.append(f"{value}: {rate(on_card(work, algorithm)) / 1e6:.3g}")
     print(f"{what}, M evals/s:", ", ".join(rates))
 
 
+def tuning():
+    """Other values of the engine's constants."""
+    grid, small, de = WORKLOADS["grid-cheap"], WORKLOADS["characterize"], ec.DE(50, F, CR)
+    vary("Runs in a tile", wide, "_TILE_RUNS", [2**8, 2**11, 2**14], grid, de)
+    vary("Steps for a stop test", loops, "BLOCK", [1, 32, 128], small, de)
+    vary("Steps unrolled", loops, "_UNROLLED", [1, 2, 4], grid, de)
+    vary("Compiler options", compiler, "_ACCELERATOR_HINTS", [{}, LOOPS_IN_GRAPHS], small, de)
+    for members in (50, 500):
+        work = dataclasses.replace(grid, members=members, runs=grid.runs // 10)
+        limit = ranking, "_ALL_PAIRS_LIMIT", [0, members]
+        vary(f"Ranking {members} by pairs up to", *limit, work, ec.SepCMAES(members))
+
+
 def main():
+    parts = {part.__name__: part for part in (algorithms, placement, stopping, floors, tuning)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    names = parser.parse_args().parts
+    if unknown := set(names) - set(parts):
+        parser.error(f"there is no part {unknown.pop()}")
     print(machine())
-    shrink = 10 if ON_CPU else 1
-    works = {
-        name: dataclasses.replace(work, generations=work.generations // shrink)
-        for name, work in WORKLOADS.items()
-    }
-    bandwidth, launches = device_rates()
-    print(f"{bandwidth / 1e9:.0f} GB/s, and {1e6 / launches:.2g} us for a kernel")
-    grid, small, de = works["grid-cheap"], works["characterize"], ec.DE(50, F, CR)
-    # The small workloads would otherwise be sent to the CPU.
-    with jax.default_device(jax.default_backend()):
-        for name, work in works.items():
-            floors(name, work, bandwidth, launches)
-        vary("Runs in a tile", wide, "_TILE_RUNS", [2**8, 2**11, 2**14], grid, de)
-        vary("Steps for a stop test", loops, "BLOCK", [1, 32, 128], small, de)
-        vary("Steps unrolled", loops, "_UNROLLED", [1, 2, 4], grid, de)
-        vary("Compiler options", compiler, "_ACCELERATOR_HINTS", [{}, LOOPS_IN_GRAPHS], small, de)
-        for members in (50, 500):
-            work = dataclasses.replace(grid, members=members, runs=grid.runs // 10)
-            limit = ranking, "_ALL_PAIRS_LIMIT", [0, members]
-            vary(f"Ranking {members} by pairs up to", *limit, work, ec.SepCMAES(members))
+    for name in names:
+        parts[name]()
 
 
 if __name__ == "__main__":

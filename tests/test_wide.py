@@ -52,6 +52,28 @@ def test_narrowing_tiles_give_the_same_runs_to_rounding(
     xr.testing.assert_allclose(found, expected)
 
 
+@pytest.mark.parametrize("x0", [None, np.linspace(-3, 3, 5 * 90).reshape(90, 5)])
+def test_the_clock_has_no_say_in_how_wide_a_step_is(side_by_side, monkeypatch, x0):
+    """Another width is another program, which may round differently."""
+    call, widths = wide.WideEngine._call, []
+
+    def watched(self, tile, chunks, *rest):
+        taken, progress = call(self, tile, chunks, *rest)
+        for step in range(tile.generation, tile.generation + max(rest[0][0], taken)):
+            widths[-1][step] = chunks.tolist()
+        return taken, progress
+
+    monkeypatch.setattr(wide.WideEngine, "_call", watched)
+    monkeypatch.setattr(wide, "_BUSY_BYTES", 1)
+    monkeypatch.setattr("evojax_core.engines.loops.BLOCK", 1)
+    problem, options = ec.problems.get("sphere", 5), {"target": 1e-6, "runs": 8, "x0": x0}
+    for seconds in (1e-9, 1e9):
+        monkeypatch.setattr("evojax_core.engines.engine._SLICE_SECONDS", seconds)
+        widths.append({})
+        side_by_side(ec.sweep, problem, ec.SNES(), device=jax.devices()[0], **options)
+    assert widths[0].items() <= widths[1].items() and widths[0][0] != widths[0][max(widths[0])]
+
+
 def counted(noisy=False):
     """A sphere that counts its own evaluations."""
     calls = []

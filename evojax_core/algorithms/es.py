@@ -117,4 +117,6 @@ class ES(Algorithm):
         if self._starters > self.parents:
             founders = scores.order()[: self.parents]
         parents, sigma, kept = select(ctx.generation > 0, survivors, take(children, founders))
-        return Families(parents, sigma, kept, x, search.children_sigma, scores.value)
+        return search.replace(
+            population=parents, sigma=sigma, scores=kept, children_fitness=scores.value
+        )

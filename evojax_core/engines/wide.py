@@ -49,22 +49,34 @@ def advance(
     lanes: Array,
     blocks: Array,
     carry: Any,
-) -> tuple[list[Array], Array]:
-    """Up to so many `blocks` of steps for the runs in `lanes`; and their stops, nit and nfev."""
+) -> tuple[list[Array], Any]:
+    """Blocks of steps for the runs in `lanes`.
+
+    It takes `blocks[0]` while any of them is going, and up to `blocks[1]` while all are. Beside the
+    carry, it gives the number taken, and the stop, nit, nfev and steps of each run in the tile.
+    """
 
     def take_block(numbers: Array, run: Any) -> Any:
         job, algorithm = program.unflatten(inputs, numbers)
         return loops.take_steps(job, algorithm, run, block)
 
-    numbers, runs = numbers[lanes], program.runs.unpack([array[lanes] for array in carry])
-    _, runs = lax.while_loop(
-        lambda held: (held[0] < blocks) & jnp.any(held[1].stop == Stop.running),
-        lambda held: (held[0] + 1, jax.vmap(take_block)(numbers, held[1])),
+    def progress(numbers: Array, packed: list[Array]) -> Array:
+        (job, algorithm), run = program.unflatten(inputs, numbers), program.runs.unpack(packed)
+        steps = job.start_rounds(algorithm, run.state) + run.state.generation
+        return jnp.stack([run.stop, run.state.nit, run.state.nfev, steps])
+
+    def going(held: tuple[Array, Any]) -> Array:
+        taken, is_running = held[0], held[1].stop == Stop.running
+        return (taken < blocks[0]) & is_running.any() | (taken < blocks[1]) & is_running.all()
+
+    chosen, runs = numbers[lanes], program.runs.unpack([array[lanes] for array in carry])
+    taken, runs = lax.while_loop(
+        going,
+        lambda held: (held[0] + 1, jax.vmap(take_block)(chosen, held[1])),
         (jnp.int32(0), runs),
     )
     carry = [old.at[lanes].set(new) for old, new in zip(carry, jax.vmap(program.runs.pack)(runs))]
-    runs = program.runs.unpack(carry)
-    return carry, jnp.stack([runs.stop, runs.state.nit, runs.state.nfev])
+    return carry, (taken, jax.vmap(progress, out_axes=1)(numbers, carry))
 
 
 def finish(program: Program, inputs: Any, numbers: Array, is_halted: Array, carry: Any) -> Any:
@@ -99,7 +111,7 @@ class WideEngine(TracedEngine):
     def advancing(self, width: int) -> tuple[Any, tuple[Any, ...]]:
         """The function that holds the loop, and the shapes of its arguments."""
         function = jax.jit(functools.partial(advance, self.program, self.block), donate_argnums=4)
-        lanes, blocks = (jax.ShapeDtypeStruct(shape, np.int32) for shape in ((width,), ()))
+        lanes, blocks = (jax.ShapeDtypeStruct(shape, np.int32) for shape in ((width,), (2,)))
         numbers, _, carry = self.tile_shapes()
         return function, (self.program.inputs, numbers, lanes, blocks, carry)
 
@@ -133,27 +145,35 @@ class WideEngine(TracedEngine):
         with self.running():
             if tile.carry is None:
                 tile.carry = self._begin(device)(self._placed[device], numbers, keys)
-            progress = tile.progress
-            if progress is None:  # no step is taken, but it says where a checkpoint stands
-                progress = self._call(tile, np.arange(self.capacity), 0, numbers, device)
-            while tile.generation < until and (progress[0, : len(tile)] == Stop.running).any():
-                passed, coming = _milestones(tile.generation, self.block)
-                blocks = -(-(min(until, coming) - tile.generation) // self.block)
-                is_alive = (progress[0] == Stop.running) | (progress[1] >= passed)
-                for lanes in self._chunks(np.flatnonzero(is_alive[: len(tile)])):
-                    progress = self._call(tile, lanes, blocks, numbers, device)
-                tile.generation += blocks * self.block
-                tile.progress = progress = np.asarray(progress)
-        stop, nit, nfev = np.asarray(progress)[:, : len(tile)]
+                tile.progress = np.zeros((4, self.capacity), int)
+            elif tile.progress is None:  # no step is taken, but it says where a checkpoint stands
+                _, tile.progress = self._call(tile, [np.arange(self.capacity)], (0, 0), device)
+            while tile.generation < until and (tile.progress[0, : len(tile)] == Stop.running).any():
+                self._to_milestone(tile, until, device)
+        stop, nit, nfev, _ = tile.progress[:, : len(tile)]
         if len(tile) > 1 and (stop == Stop.running).any():
             return {"stop": stop, "nit": nit, "nfev": nfev}
         return self._report(tile, device, is_halted=False)
 
-    def _call(self, tile: Tile, lanes: np.ndarray, blocks: int, numbers: Any, device: Any) -> Any:
-        tile.carry, progress = self._advance(len(lanes), device)(
-            self._placed[device], numbers, lanes.astype(np.int32), np.int32(blocks), tile.carry
-        )
-        return progress
+    def _to_milestone(self, tile: Tile, until: int, device: Any) -> None:
+        passed, coming = _milestones(tile.generation, self.block)
+        stop, _, _, steps = tile.progress[:, : len(tile)]
+        chunks = self._chunks(np.flatnonzero((stop == Stop.running) | (steps > passed)))
+        least, most = (-((tile.generation - end) // self.block) for end in (coming, until))
+        least = min(least, most)
+        # A milestone changes nothing while no run has stopped, so a lone chunk need not pause.
+        blocks = least, most if len(chunks) == 1 else least
+        taken, progress = self._call(tile, chunks, blocks, device)
+        tile.generation += max(least, int(taken)) * self.block
+        tile.progress = progress
+
+    def _call(self, tile: Tile, chunks: Any, blocks: tuple[int, int], device: Any) -> Any:
+        given = self._placed[device], self.filled(tile)[0]
+        for lanes in chunks:
+            tile.carry, outcome = self._advance(len(lanes), device)(
+                *given, lanes.astype(np.int32), np.array(blocks, np.int32), tile.carry
+            )
+        return jax.device_get(outcome)
 
     def _chunks(self, alive: np.ndarray) -> np.ndarray:
         """Rows of lanes, as wide as they can be with few to spare. Those repeat the last lane."""

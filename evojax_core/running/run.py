@@ -66,9 +66,8 @@ def _whole_run(
         if generations is None:
             block = partial(loops.take_steps, job, algorithm, steps=loops.block_length(job))
             return lax.while_loop(lambda run: run.stop == Stop.running, block, run)
-        starts = job.untried_starts(algorithm, run.state)
-        rounds = 0 if starts is None else -(-len(starts) // run.state.rows)
-        return loops.take_steps(job, algorithm, run, rounds + generations, may_stop=False)
+        steps = job.start_rounds(algorithm, run.state) + generations
+        return loops.take_steps(job, algorithm, run, steps, may_stop=False)
 
     begun = job.begin(algorithm, key)
     ended = by_platform(begun, cpu=one_by_one, wide=in_blocks) if may_be_wide else one_by_one(begun)

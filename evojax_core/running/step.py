@@ -117,6 +117,11 @@ class Job(Record):
         points = state.domain.centre[None] if self.x0 is None else self.x0.astype(self.dtype)
         return None if len(points) <= algorithm.starts_proposed else state.domain.clip(points)
 
+    def start_rounds(self, algorithm: Algorithm, state: State) -> int:
+        """How many steps those take, before the first generation."""
+        starts = self.untried_starts(algorithm, state)
+        return 0 if starts is None else -(-len(starts) // state.rows)
+
     def ask(self, algorithm: Algorithm, run: Run) -> Run:
         """The run with its next candidates."""
         old = run.state
