@@ -98,6 +98,25 @@ def test_data_that_float32_would_ruin_are_noticed_after_data_that_it_does_not(
         assert fit.fun == pytest.approx(float(misfit(fit.x, t)), rel=1e-5)
 
 
+@pytest.mark.parametrize("interval", [1, 60])
+def test_timestamps_that_meet_x_in_float32_are_refused(interval):
+    times = 1.7e9 + interval * np.arange(12.0)
+
+    def misfit(x, t=times):
+        return jnp.sum((t - x[0] - t[0]) ** 2)
+
+    for problem in (ec.Problem(misfit, [(0, 660)]), ec.Problem(misfit, [(0, 660)], (times,))):
+        for call in (
+            lambda: ec.sweep(problem, dtype="float32"),  # noqa: B023
+            lambda: ec.run(problem, None, jax.random.key(0)),  # noqa: B023
+        ):
+            with pytest.raises(ValueError, match=r"steps of 128\. Subtract an offset"):
+                call()
+    assert solve(misfit, [(0, 660)]).x == pytest.approx(5.5 * interval)
+    exact = 2.0**20 + np.arange(12)  # float32 holds these
+    assert solve(misfit, [(0, 660)], args=(exact,), dtype="float32").x == pytest.approx(5.5, 0.1)
+
+
 def test_args_may_be_used_as_jax_arrays():
     def fn(p, table):
         return table.at[0].set(9.0)[p["i"]]
@@ -217,7 +236,7 @@ def test_data_that_jax_has_rounded_is_named_and_ruined_data_is_refused():
     def delay(x, times):
         return bowl(x[0] + (times - 1.7e9) / 60, np.arange(20.0) + 2)
 
-    with pytest.raises(ValueError, match=r"rounded to steps of 128.*NumPy"):
+    with pytest.raises(ValueError, match=r"rounds to steps of 128.*NumPy"):
         solve(delay, args=(jnp.array(times),))
     assert solve(delay, args=(times,)).x[0] == pytest.approx(2)
 

@@ -3,16 +3,18 @@
 import json
 import re
 import signal
+import threading
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from jax.experimental import io_callback
 
 import evojax_core as ec
 from evojax_core.command import joining, verify
-from evojax_core.engines import wide
+from evojax_core.engines import compiler, wide
 from evojax_core.operators import matrices
 from evojax_core.running import placement, request
 from evojax_core.running.request import Request
@@ -98,6 +100,17 @@ def test_a_slow_objective_is_evaluated_hardly_more_than_is_counted(side_by_side,
     assert fit.nfev <= sum(calls) <= 1.1 * fit.nfev
 
 
+def test_an_io_callback_sees_only_the_candidates_that_count(side_by_side):
+    seen = []
+
+    def logged(x):
+        io_callback(lambda x: seen.append(np.array(x)), None, x)
+        return jnp.sum(x**2)
+
+    results = side_by_side(ec.sweep, ec.Problem(logged, [(-1, 1)] * 2), DE, runs=4, max_evals=70)
+    assert len(seen) == results["nfev"].sum() == 280
+
+
 def test_finished_runs_give_up_their_place(side_by_side):
     problem, calls = counted()
     grid = {"F": [0.5, 0.7, 0.9, 1.7], "CR": [0.1, 0.9]}
@@ -122,6 +135,59 @@ def test_a_slice_brings_back_no_history_and_is_paced_by_generations(side_by_side
     assert slices[0][0] == {"stop", "nit", "nfev"} and "best_f" in slices[-1][0]
     side_by_side(ec.minimize, PROBLEM, algorithm=DE, **options)
     assert slices[-1][1] is not slices[0][1]
+
+
+@pytest.mark.skipif(jax.local_device_count() == 1, reason="`make test-wide` runs it")
+def test_devices_compile_at_the_same_time(side_by_side, monkeypatch):
+    compile_for = compiler.compile_for
+    meeting = threading.Barrier(jax.local_device_count(), timeout=60)
+
+    def together(*args):
+        meeting.wait()
+        return compile_for(*args)
+
+    monkeypatch.setattr(compiler, "compile_for", together)
+    results = side_by_side(ec.sweep, PROBLEM, ec.DE(7), runs=meeting.parties, max_generations=1)
+    assert (results["nfev"] == 14).all()
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
+def test_an_interrupted_tile_shows_its_finished_runs_and_resumes(
+    side_by_side, monkeypatch, tmp_path, is_wide, error
+):
+    calls, limit = [], [np.inf]
+
+    def sphere(x):
+        calls.append(x[..., 0].size)
+        if sum(calls) > limit[0]:
+            limit[0] = np.inf
+            raise error("halt")
+        return np.sum(np.square(x), axis=-1)
+
+    def fn(x):
+        kind = jax.ShapeDtypeStruct((), x.dtype)
+        return jax.pure_callback(sphere, kind, x, vmap_method="expand_dims")
+
+    def sweep(out=None):
+        given = ec.Problem(fn, ec.Box(-5, 5, 4)), DE, {"F": [0.5, 1.9]}
+        options = {"runs": 2, "target": 1e-3, "max_generations": 150, "out": out}
+        options["device"] = jax.devices("cpu")[0]
+        calls.clear()
+        return side_by_side(ec.sweep, *given, **options) if is_wide else ec.sweep(*given, **options)
+
+    monkeypatch.setattr("evojax_core.engines.engine._SLICE_SECONDS", 1e-9)
+    monkeypatch.setattr("evojax_core.engines.devices.cores", lambda: 1)
+    whole = sweep()
+    needed = sum(calls)
+    limit[0] = needed - 500
+    with pytest.raises(error if error is KeyboardInterrupt else Exception, match=r"halt|^$"):
+        sweep(tmp_path)
+    stored = ec.load_results(tmp_path)
+    assert (stored["stop"].values == [["target"] * 2, ["unfinished"] * 2]).all()
+    xr.testing.assert_equal(stored["x"][0], whole["x"][0])
+    xr.testing.assert_equal(sweep(tmp_path), whole)
+    assert sum(calls) < 700 < needed / 10
 
 
 def test_a_process_sizes_its_tiles_from_its_own_share(side_by_side, monkeypatch):
@@ -237,13 +303,14 @@ def test_small_jobs_and_plain_python_stay_on_the_cpu(monkeypatch):
 
 
 def test_a_device_can_be_named_and_the_result_says_which():
-    for device in ("cpu", jax.devices("cpu")[-1]):
+    for device in ("cpu", "CPU:0", jax.devices("cpu")[-1]):
         fit = ec.minimize(PROBLEM, algorithm=DE, max_generations=1, device=device)
         results = ec.sweep(PROBLEM, DE, runs=1, max_generations=1, device=device)
         assert fit.device == results.attrs["device"] and fit.device.startswith("cpu")
     for device, message in (
         ("tpu", "JAX sees no tpu"),
-        ("GPU", "Did you mean 'gpu'"),
+        ("gpus", "Did you mean 'gpu'"),
+        ("cpu:99", "Allowed: cpu:0"),
         (0, "a JAX device"),
     ):
         with pytest.raises((TypeError, ValueError), match=message):

@@ -56,7 +56,7 @@ def run(
     processes: Annotated[int | None, typer.Option(help="How many join.")] = None,
     process_id: Annotated[int | None, typer.Option(help="This one's number, from 0.")] = None,
     device: Annotated[
-        str | None, typer.Option(help="cpu, gpu or tpu. By default, where the job is faster.")
+        str | None, typer.Option(help="cpu, gpu, gpu:1 or tpu. By default, where it is faster.")
     ] = None,
 ) -> None:
     """Run the experiment in a config. Tasks that Slurm's srun starts share the work."""

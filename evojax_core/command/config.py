@@ -56,6 +56,8 @@ def _config(spec: dict[str, Any], folder: Path) -> Config:
     for key in spec:
         if key not in _KEYS[task] and (tasks := [t for t in _KEYS if key in _KEYS[t]]):
             raise ValueError(f'{key} does not apply to a {task}; it needs task = "{tasks[0]}".')
+    if "device" in spec:
+        raise ValueError("A config describes the experiment on any machine: give --device instead.")
     table(spec, _KEYS[task])
     options: dict[str, Any] = {
         key: spec[key] for key in ("runs", "seed", "dtype", "x0", "tolerance") if key in spec

@@ -52,6 +52,8 @@ class _Repeat:
                 f"{described['name']} was defined in a program, not in a config. Name its "
                 "Problem object with --problem file.py:name."
             )
+        if not isinstance(self._given, Problem | None):
+            raise TypeError("--problem must name a Problem(fn, bounds), not the function alone.")
         problem = self._given or loading.problem_from(described["recipe"], Path())
         algorithm = loading.algorithm_from(self._settings["algorithm"], Path())
         assert algorithm is not None

@@ -5,6 +5,7 @@ stopped, and has the same bits in any tile.
 """
 
 import contextlib
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from evojax_core.core.platform import when
 from evojax_core.engines import blas, compiler, loops
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.programs import Program, program_for
+from evojax_core.tracing import callbacks
 
 if TYPE_CHECKING:
     from evojax_core.running.step import Job
@@ -34,6 +36,9 @@ class TracedEngine(Engine):
         self.report_shapes = self.program.report_shapes
         self._inputs = jax.tree.leaves(job)
         self._placed: dict[Any, Any] = {}
+        assert job.objective is not None
+        # A call that runs the user's Python can fail, or meet Ctrl-C, and then returns no carry.
+        self.consumes_carry = not job.objective.trace.calls(*callbacks.NAMES)
 
     def tile_shapes(self) -> Any:
         """Of a full tile's numbers, keys and carry."""
@@ -57,7 +62,13 @@ class TracedEngine(Engine):
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         with jax.enable_x64(self.program.x64), blas.single_threaded():
-            yield
+            try:
+                yield
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                # Ctrl-C may strike within a callback, of whose exception XLA keeps only the text.
+                if re.search(r"^KeyboardInterrupt\b", str(error), re.MULTILINE):
+                    raise KeyboardInterrupt from None
+                raise
 
     def _slots(self, runs: int) -> np.ndarray:
         return np.minimum(np.arange(self.capacity), runs - 1)
@@ -70,8 +81,15 @@ class TracedEngine(Engine):
     def unpacked(self, report: list[Array], tile: Tile) -> Report:
         return self.program.reports.unpack([np.asarray(values)[: len(tile)] for values in report])
 
+    def keep(self, tile: Tile, carry: Any) -> None:
+        """Give the tile its new carry. An old one that exists stays until the new is sound."""
+        tile.carry = carry if self.consumes_carry else jax.block_until_ready(carry)
+
     def _report(self, tile: Tile, device: Any, is_halted: bool) -> Report:
         raise NotImplementedError
+
+    def report(self, tile: Tile, device: Any) -> Report:
+        return self._report(tile, device, is_halted=False)
 
     def conclude(self, tile: Tile, device: Any) -> Report | None:
         return self._report(tile, device, is_halted=True) if _has_carry(tile) else None
@@ -87,7 +105,7 @@ class TracedEngine(Engine):
 
 
 def _has_carry(tile: Tile) -> bool:
-    """A call consumes the old carry, and Ctrl-C may come before the new one is stored."""
+    """A call may consume the old carry, and Ctrl-C may come before the new one is stored."""
     if tile.carry is None:
         return False
     return not any(isinstance(array, jax.Array) and array.is_deleted() for array in tile.carry)
@@ -106,7 +124,9 @@ class CompiledEngine(TracedEngine):
         def build() -> Any:
             numbers, keys, carry = self.tile_shapes()
             orders = jax.ShapeDtypeStruct((4,), np.int64 if program.x64 else np.int32)
-            function = jax.jit(partial(_advance_tile, program), donate_argnums=4)
+            function = jax.jit(
+                partial(_advance_tile, program), donate_argnums=[4] * self.consumes_carry
+            )
             lowered = function.lower(program.inputs, numbers, keys, orders, carry)
             return compiler.compile_for(device, lowered, program.step_bytes)
 
@@ -126,12 +146,13 @@ class CompiledEngine(TracedEngine):
         orders = [len(tile), min(until, 2**31 - 1), fresh, is_halted]
         carry = _zeros(program.runs.shapes, self.capacity, np) if fresh else tile.carry
         with self.running():
-            tile.carry, report = self._executable(device)(
+            carry, report = self._executable(device)(
                 self._placed[device],
                 *self.filled(tile),
                 np.array(orders, "i8" if program.x64 else "i4"),
                 carry,
             )
+            self.keep(tile, carry)
             return self.unpacked(report, tile)
 
 

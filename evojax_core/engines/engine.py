@@ -73,6 +73,10 @@ class Engine:
         """
         raise NotImplementedError
 
+    def report(self, tile: Tile, device: Any) -> Report:
+        """Every variable of the runs as they stand. Only a tile of several runs is asked."""
+        raise NotImplementedError
+
     def conclude(self, tile: Tile, device: Any) -> Report | None:
         """The best so far of runs that will not go on, or None if there is none to be had."""
         raise NotImplementedError

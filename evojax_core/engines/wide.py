@@ -110,10 +110,11 @@ class WideEngine(TracedEngine):
 
     def advancing(self, width: int) -> tuple[Any, tuple[Any, ...]]:
         """The function that holds the loop, and the shapes of its arguments."""
-        function = jax.jit(functools.partial(advance, self.program, self.block), donate_argnums=4)
+        function = functools.partial(advance, self.program, self.block)
+        jitted = jax.jit(function, donate_argnums=[4] * self.consumes_carry)
         lanes, blocks = (jax.ShapeDtypeStruct(shape, np.int32) for shape in ((width,), (2,)))
         numbers, _, carry = self.tile_shapes()
-        return function, (self.program.inputs, numbers, lanes, blocks, carry)
+        return jitted, (self.program.inputs, numbers, lanes, blocks, carry)
 
     def _compiled(self, purpose: Any, device: Any, make: Callable[[], Any]) -> Any:
         def build() -> Any:
@@ -153,7 +154,7 @@ class WideEngine(TracedEngine):
         stop, nit, nfev, _ = tile.progress[:, : len(tile)]
         if len(tile) > 1 and (stop == Stop.running).any():
             return {"stop": stop, "nit": nit, "nfev": nfev}
-        return self._report(tile, device, is_halted=False)
+        return self.report(tile, device)
 
     def _to_milestone(self, tile: Tile, until: int, device: Any) -> None:
         passed, coming = _milestones(tile.generation, self.block)
@@ -170,9 +171,10 @@ class WideEngine(TracedEngine):
     def _call(self, tile: Tile, chunks: Any, blocks: tuple[int, int], device: Any) -> Any:
         given = self._placed[device], self.filled(tile)[0]
         for lanes in chunks:
-            tile.carry, outcome = self._advance(len(lanes), device)(
+            carry, outcome = self._advance(len(lanes), device)(
                 *given, lanes.astype(np.int32), np.array(blocks, np.int32), tile.carry
             )
+            self.keep(tile, carry)
         return jax.device_get(outcome)
 
     def _chunks(self, alive: np.ndarray) -> np.ndarray:

@@ -95,7 +95,7 @@ def minimize(
         seed: With `run`, it fixes the random numbers.
         run: The result is that of this run in any sweep with the same seed, bit for bit on a CPU.
         dtype: "float64", which is the default, or "float32".
-        device: "cpu", "gpu", "tpu" or a JAX device. By default, where the job is faster.
+        device: "cpu", "gpu", "gpu:1", "tpu" or a JAX device. By default, where the job is faster.
         history: True or a `History`, to record the progress.
         callback: It sees the result after each generation, and ends the run by returning true or
             by raising `StopIteration`.

@@ -32,14 +32,23 @@ def placed(device: Any, suited: Iterable[bool]) -> Any:
             return contextlib.nullcontext()
         device = "cpu"
     elif isinstance(device, str):
-        if not _has(checks.one_of("device", device, ["cpu", "gpu", "tpu"])):
-            raise ValueError(
-                f"JAX sees no {device}, only {jax.devices()}. For an NVIDIA card, install the "
-                'extra "cuda13", or "cuda12" for an older driver or a V100.'
-            )
+        device = _named(device)
     elif not isinstance(device, jax.Device):
         raise TypeError(f'device must be "cpu", "gpu", "tpu" or a JAX device, got {device!r}.')
     return jax.default_device(device)
+
+
+def _named(name: str) -> Any:
+    """A platform, which stands for all its devices, or one device for a name such as "gpu:1"."""
+    kind, _, number = name.strip().lower().partition(":")
+    kind = checks.one_of("device", "gpu" if kind == "cuda" else kind, ["cpu", "gpu", "tpu"])
+    if not _has(kind):
+        raise ValueError(
+            f"JAX sees no {kind}, only {jax.devices()}. For an NVIDIA card, install the "
+            'extra "cuda13", or "cuda12" for an older driver or a V100.'
+        )
+    numbered = {f"{kind}:{i}": each for i, each in enumerate(jax.local_devices(backend=kind))}
+    return numbered[checks.one_of("device", f"{kind}:{number}", numbered)] if number else kind
 
 
 def _has(platform: str) -> bool:

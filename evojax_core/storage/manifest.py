@@ -25,6 +25,8 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 def refuse_if_different(folder: Path, stored: dict[str, Any], given: dict[str, Any]) -> None:
     stored, given = (each | {"format_version": None} for each in (stored, given))
+    if stored.get("device") != given.get("device"):  # which gets other programs for the same code
+        given = given | {key: stored[key] for key in ("algorithm's code",) if key in stored}
     if differences := list(_differences("", stored, json.loads(json.dumps(given)))):
         raise different_experiment(folder, "; ".join(differences[:6]))
 

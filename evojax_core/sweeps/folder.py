@@ -4,6 +4,7 @@ A file is named after what it holds and is replaced atomically. Runs are determi
 writers can only ever replace a file with an equally good one.
 """
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
@@ -13,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evojax_core.engines.engine import Report
-from evojax_core.storage.files import read_arrays, read_json, write_json
+from evojax_core.storage.files import StorageError, read_arrays, read_json, write_json
 from evojax_core.tracing.identity import digest
 
+ENDED = "ended_"  # in a checkpoint, before the name of each result of the runs that have stopped
 _OWN_NAME = "[0-9a-f]" * 32  # so that a user's own files beside these are never read
 
 
@@ -72,6 +74,22 @@ def read_stored(path: Path, kind: str) -> Stored:
     header, arrays = read_arrays(path, kind, "Delete it, and its runs will be computed again.")
     numbers, keys = arrays.pop("numbers"), arrays.pop("keys")
     return Stored(header["variant"], numbers, keys, arrays, header["generation"])
+
+
+def finished_runs(folder: Path) -> list[Stored]:
+    """The finished tiles, after the runs that have stopped in the tiles still in progress."""
+    found = []
+    for path in own_files(folder, "checkpoint"):
+        # Another writer may just have finished it, and a damaged one must not hide the tiles.
+        with contextlib.suppress(FileNotFoundError, StorageError):
+            stored = read_stored(path, "checkpoint")
+            arrays = stored.arrays.items()
+            ended = {name.removeprefix(ENDED): a for name, a in arrays if name.startswith(ENDED)}
+            if ended:
+                slots = ended.pop("slots")
+                numbers, keys = stored.numbers[slots], stored.keys[slots]
+                found.append(stored._replace(numbers=numbers, keys=keys, arrays=ended))
+    return found + [read_stored(path, "tile") for path in own_files(folder, "tile")]
 
 
 def read_calls(folder: Path) -> list[Call]:

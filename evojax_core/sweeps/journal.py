@@ -3,15 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from evojax_core.core.stop import Stop
 from evojax_core.engines.engine import Report, Tile
 from evojax_core.storage import manifest
 from evojax_core.storage.files import write_arrays
 from evojax_core.sweeps import migration
 from evojax_core.sweeps.experiment import Experiment, Group, Task
 from evojax_core.sweeps.folder import (
+    ENDED,
     Call,
     Stored,
     own_files,
@@ -100,8 +103,18 @@ class Journal:
         arrays = arrays | {"numbers": tile.numbers, "keys": tile.keys}
         write_arrays(self._path(kind, task), kind, header, arrays)
 
-    def checkpoint(self, task: Task) -> None:
-        if (arrays := task.group.engine.checkpoint(task.tile)) is not None:
+    def checkpoint(self, task: Task, device: Any, has_ended: np.ndarray) -> None:
+        """Save the tile's states, and the results of any runs in it that have stopped."""
+        engine = task.group.engine
+        if (arrays := engine.checkpoint(task.tile)) is None:
+            return
+        try:
+            if has_ended.any():  # a tile on an accelerator may hold the whole sweep
+                report = engine.report(task.tile, device)
+                slots = np.flatnonzero(report["stop"] != Stop.running)
+                ended = {name: values[slots] for name, values in report.items()} | {"slots": slots}
+                arrays |= {ENDED + name: values for name, values in ended.items()}
+        finally:
             self._write("checkpoint", task, arrays)
 
     def finish(self, task: Task, report: Report) -> None:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
+import numpy as np
 
 from evojax_core.core.stop import Stop
 from evojax_core.engines import devices
@@ -54,19 +55,21 @@ class _Share:
 
     def perform(self, task: Task, device: Any, halt: Halt, bar: Progress) -> None:
         request, done, saved_at = self.experiment.request, 0.0, time.monotonic()
+        has_ended = np.zeros(len(task.rows), bool)
 
         def watch(report: Report) -> None:
             nonlocal done, saved_at
+            has_ended[:] = report["stop"] != Stop.running
             before, done = done, runs_done(report, request.budget)
             bar.add(done - before)
-            if (report["stop"] != Stop.running).all():
+            if has_ended.all():
                 self.experiment.enter(task.rows, report)
                 if self.journal:
                     self.journal.finish(task, report)
             elif self.journal and (
                 halt.requested() or time.monotonic() - saved_at >= journal.CHECKPOINT_SECONDS
             ):
-                self.journal.checkpoint(task)
+                self.journal.checkpoint(task, device, has_ended)
                 saved_at = time.monotonic()
 
         try:
@@ -74,7 +77,7 @@ class _Share:
         except BaseException:
             if self.journal:
                 with contextlib.suppress(Exception):  # the first error is the one to report
-                    self.journal.checkpoint(task)
+                    self.journal.checkpoint(task, device, has_ended)
             raise
 
 

@@ -17,7 +17,7 @@ from evojax_core.storage.datasets import RESULTS, Results, count_runs, read_resu
 from evojax_core.storage.manifest import MANIFEST, read_manifest
 from evojax_core.sweeps import migration
 from evojax_core.sweeps.design import Design, label_key
-from evojax_core.sweeps.folder import Call, Stored, own_files, read_calls, read_stored
+from evojax_core.sweeps.folder import Call, Stored, finished_runs, own_files, read_calls
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,7 +44,8 @@ def load_results(path: str | os.PathLike[str]) -> Results:
         return saved
     folders = sweep_folders(path, len(stored["sweeps"]) if "sweeps" in stored else None)
     tiles = sum(len(own_files(folder, "tile")) for folder in folders)
-    if saved is not None and (tiles <= covered if covered else stored["format_version"] > 1):
+    is_covered = tiles <= covered if covered else stored["format_version"] > 1
+    if saved is not None and is_covered and not any(own_files(f, "checkpoint") for f in folders):
         return saved
 
     earlier = saved if isinstance(saved, list) else [saved] * len(folders)
@@ -75,7 +76,7 @@ def assembled(folder: Path, old_attrs: dict[str, Any]) -> "xr.Dataset":
     for variant in (variant for call in calls for variant in call.variants):
         variants[variant.name].append(variant)
 
-    tiles = [read_stored(path, "tile") for path in own_files(folder, "tile")]
+    tiles = finished_runs(folder)
     pieces: dict[tuple[Any, ...], list[tuple[Stored, np.ndarray]]] = defaultdict(list)
     for tile in tiles:
         for numbers, slots in tile.cells():

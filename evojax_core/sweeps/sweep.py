@@ -50,8 +50,8 @@ def sweep(
         seed: It fixes the random numbers.
         x0: A start point, or several.
         dtype: "float64", which is the default, or "float32".
-        device: "cpu", "gpu", "tpu" or a JAX device. By default, where the job is faster, or where
-            `out` was begun.
+        device: "cpu", "gpu", "gpu:1", "tpu" or a JAX device. By default, where the job is faster,
+            or where `out` was begun.
         history: True or a `History`, to record the progress.
         out: A folder to which work is saved as it goes, and from which the same call resumes.
         progress: Whether to show a bar. By default it appears on long work in a terminal.

@@ -41,9 +41,11 @@ def trace(problem: Problem, dtype: np.dtype) -> Objective:
     problem.space.rounded(dtype)  # what is wrong with the space is no fault of the function
     catches = _prepared(problem, dtype)
     try:
-        return _checked(problem, dtype, catches)
+        objective = _checked(problem, dtype, catches)
     except Exception as error:
         explain(error, problem, dtype)
+    rounded_data.refuse_ruin_in_float32(objective, problem)
+    return objective
 
 
 def _prepared(problem: Problem, dtype: np.dtype) -> bool:
@@ -81,12 +83,12 @@ def trace_precisely(problem: Problem, wanted: Any) -> Traced:
             objective = None
     if objective is None:
         try:
-            return _fallback(in_float32(), "does not trace in float64")
+            return _fallback(in_float32(), problem, "does not trace in float64")
         except Exception as error:
             explain(error, problem, dtype)
     if (single := _with_other_draws(objective, in_float32)) is not None:
         if wanted is None:
-            return _fallback(single, "would draw other random numbers in float64")
+            return _fallback(single, problem, "would draw other random numbers in float64")
         if not problem.noisy:
             raise Unfaithful(
                 f"In float64, {problem.name} draws other numbers from its key than when you call "
@@ -94,11 +96,13 @@ def trace_precisely(problem: Problem, wanted: Any) -> Traced:
             )
     note = rounded_data.note_on(objective, problem, wanted)
     if note and wanted is None and rounded_data.are_compared(objective, problem):
-        return _fallback(trace(problem, _SINGLE), "compares data that jnp.array has rounded")
+        why = "compares data that jnp.array has rounded"
+        return _fallback(trace(problem, _SINGLE), problem, why)
     return Traced(objective, dtype, note)
 
 
-def _fallback(objective: Objective, why: str) -> Traced:
+def _fallback(objective: Objective, problem: Problem, why: str) -> Traced:
+    rounded_data.refuse_ruin_in_float32(objective, problem)
     return Traced(objective, _SINGLE, f"Computed in float32, because the objective {why}.")
 
 
