@@ -23,13 +23,19 @@ from bench import ours, peers
 from bench.de import WORKLOADS
 from bench.matrix import NEAREST, algorithm_for
 from bench.objectives import rosenbrock
-from bench.timing import OURS, lead, machine, race
+from bench.timing import machine, race
 from bench.workload import CR, ON_CPU, F, Workload
 from evojax_core.core import ranking
 from evojax_core.engines import compiler, loops, programs, wide
 from evojax_core.tracing.memo import Memo
 
 DEVICES = "cpu", jax.default_backend()
+SWEPT = {
+    "DE": ("F", 0.4, 0.6),
+    "ES": ("sigma_mutation.tau_global", 0.1, 0.4),
+    "GA": ("crossover_rate", 0.8, 1.0),
+    **dict.fromkeys(["CMAES", "SepCMAES", "OpenES", "PGPE", "SNES"], ("sigma", 1.0, 3.0)),
+}
 # A generation reads the population, writes the trials, reads them, reads both and writes one.
 PASSES, KERNELS = 6, 7  # see bench.gpu_counts
 # By default XLA leaves loops out of its CUDA graphs, so the host reads each loop's test.
@@ -50,15 +56,17 @@ def device_rates():
 
 
 def algorithms():
-    """Each algorithm's sweep beside evosax's counterpart."""
+    """Each algorithm's sweep, as plain runs and as a grid of 25 runs a cell, beside evosax's."""
     for work in (WORKLOADS["grid-cheap"], WORKLOADS["grid-wide"]):
-        print(f"\n{work}\n{'':10} M evals/s    evosax  our lead    median f  evosax's")
-        for name in ("ES", "GA", "CMAES", "SepCMAES", "OpenES", "PGPE", "SNES"):
-            field = {OURS: ours.sweep(work, algorithm_for(name, work.members))}
-            timings = race(field | peers.evosax(work, NEAREST[name]), 3, seconds_each=0.5)
-            mine, theirs, *_ = timings.values()
-            rates = f"{mine.rate / 1e6:10.4g}{theirs.rate / 1e6:10.4g}{lead(timings):9.1f}x"
-            print(f"{name:10}{rates}{mine.quality:12.4g}{theirs.quality:10.4g}", flush=True)
+        print(f"\n{work}\nM evals/s       runs      grid    evosax  median f  evosax's")
+        for name, (setting, *ends) in SWEPT.items():
+            algorithm = algorithm_for(name, work.members)
+            grid = {setting: np.linspace(*ends, work.runs // 25)}
+            field = {"runs": ours.sweep(work, algorithm), "grid": ours.sweep(work, algorithm, grid)}
+            field |= peers.evosax(work, NEAREST[name], "one program")
+            timings = list(race(field, 5, seconds_each=0.5).values())
+            figures = [t.rate / 1e6 for t in timings] + [t.quality for t in timings[::2]]
+            print(f"{name:10}", *(f"{figure:9.4g}" for figure in figures), flush=True)
 
 
 def placement():

@@ -20,7 +20,7 @@ from bench.workload import Workload
 from evojax_core.engines.wide import WideEngine
 from evojax_core.running.request import Request
 
-GENERATIONS = 200
+GENERATIONS, RUNS_IN_A_CELL = 200, 25
 SIZES = ["10000x50x10", "2500x100x30"]
 
 
@@ -32,11 +32,12 @@ def algorithm_for(name, work):
     return getattr(ec, name)(work.members, **like_peer if name == "ES" else {})
 
 
-def sweep(work, algorithm, **budget):
+def sweep(work, algorithm, cells=1, **budget):
     problem = ec.Problem(work.fn, ec.Box(*work.bounds, work.dim))
     request = Request.of(problem, budget, None, work.dtype, work.history)
-    engine = WideEngine(request.job(), request.adapted(algorithm), work.runs, is_watched=False)
-    function, shapes = engine.advancing(engine.capacity)
+    job, algorithm = request.job(), request.adapted(algorithm)
+    engine = WideEngine(job, algorithm, work.runs, work.runs // cells, is_watched=False)
+    function, shapes = engine.advancing(engine.layout.shape(engine.capacity))
     with work.precision():
         return h100.compiled(function, *shapes), engine.block, engine.capacity
 
@@ -89,6 +90,8 @@ def main():
             algorithm, fixed = algorithm_for(name, work), {"max_generations": GENERATIONS}
             rows = algorithm.suited_to(ec.Box(0, 1, work.dim)).rows
             show(f"{name}, sweep", sweep(work, algorithm, **fixed), rows, work.dim)
+            grid = sweep(work, algorithm, work.runs // RUNS_IN_A_CELL, **fixed)
+            show("  as a grid", grid, rows, work.dim)
             if name == "DE":
                 show("  until converged", sweep(work, algorithm), rows, work.dim)
                 show("  vmap(run)", run(work, algorithm, **fixed), rows, work.dim)

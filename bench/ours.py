@@ -1,6 +1,7 @@
 """This library through each interface that users call."""
 
 import json
+import math
 import tempfile
 from pathlib import Path
 
@@ -74,12 +75,13 @@ def minimize(work, algorithm):
     return call
 
 
-def sweep(work, algorithm):
-    problem = _problem(work)
-    options = {"runs": work.runs, "dtype": work.dtype, "history": work.history} | _budgets(work)
+def sweep(work, algorithm, grid=None):
+    """With a `grid`, the work's runs are divided among its cells."""
+    problem, runs = _problem(work), work.runs // math.prod(map(len, (grid or {}).values()))
+    options = {"runs": runs, "dtype": work.dtype, "history": work.history} | _budgets(work)
 
     def call(brief):
-        results = ec.sweep(problem, algorithm, **options)
+        results = ec.sweep(problem, algorithm, grid, **options)
         return results["nfev"].values.sum(), results["fun"].values
 
     return call

@@ -15,6 +15,7 @@ from jax.experimental import io_callback
 import evojax_core as ec
 from evojax_core.command import joining, verify
 from evojax_core.engines import compiler, wide
+from evojax_core.engines.lanes import Layout
 from evojax_core.operators import matrices
 from evojax_core.running import placement, request
 from evojax_core.running.request import Request
@@ -52,6 +53,50 @@ def test_narrowing_tiles_give_the_same_runs_to_rounding(
     found = side_by_side(ec.sweep, problem, algorithm, **options)
     assert len(np.unique(expected["nit"])) > 2
     xr.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize(
+    "algorithm,setting,noisy,x0",
+    [
+        (DE, "F", False, None),
+        (ec.OpenES(8), "sigma", True, None),
+        (ec.SNES(), "sigma", False, np.linspace(-3, 3, 5 * 20).reshape(20, 5)),
+    ],
+    ids=["DE", "noisy", "start points"],
+)
+def test_cells_that_share_their_draws_are_still_their_own_runs(
+    side_by_side, monkeypatch, algorithm, setting, noisy, x0
+):
+    def sphere(x, key=None):
+        return jnp.sum(x**2) + (1e-3 * jax.random.uniform(key) if noisy else 0)
+
+    def seen(self, tile, chunks, *rest):
+        shapes.add(chunks.shape[1:])
+        return call(self, tile, chunks, *rest)
+
+    given = ec.Problem(sphere, ec.Box(-5, 5, 5), noisy=noisy), algorithm
+    options = {"grid": {setting: np.linspace(0.3, 1.2, 9)}, "runs": 3, "x0": x0}
+    options |= {"target": 0.3 if noisy else 1e-3, "max_generations": 150, "dtype": "float64"}
+    expected = ec.sweep(*given, device="cpu", **options)
+    call, shapes = wide.WideEngine._call, set()
+    monkeypatch.setattr(wide.WideEngine, "_call", seen)
+    monkeypatch.setattr(wide, "_BUSY_BYTES", 1)
+    monkeypatch.setattr("evojax_core.engines.loops.BLOCK", 4)
+    found = side_by_side(ec.sweep, *given, device=jax.devices()[0], **options)
+    xr.testing.assert_allclose(found, expected)
+    assert (3, 9) in shapes and len(shapes) > 1
+
+
+def test_every_living_run_gets_a_lane_beside_runs_of_its_own_stream():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        capacity, streams = rng.integers(1, 3000), rng.integers(1, 60)
+        labels = rng.integers(streams, size=capacity) if rng.random() < 0.3 else None
+        labels = np.arange(capacity) % streams if labels is None else labels
+        alive = np.union1d(np.flatnonzero(rng.random(capacity) < rng.random()), [0])
+        chunks = Layout(capacity, streams, narrowest=1).chunks(alive, labels[alive])
+        assert set(chunks.flat) == set(alive) and chunks.size <= 1.15 * len(alive)
+        assert (labels[chunks] == labels[chunks[..., :1]]).all()
 
 
 @pytest.mark.parametrize("x0", [None, np.linspace(-3, 3, 5 * 90).reshape(90, 5)])

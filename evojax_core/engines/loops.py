@@ -50,22 +50,36 @@ def block_length(job: "Job") -> int:
 
 
 def take_steps(
-    job: "Job", algorithm: Algorithm, run: "Run", steps: int, may_stop: bool = True
+    job: "Job",
+    algorithm: Algorithm,
+    run: "Run",
+    steps: int,
+    may_stop: bool = True,
+    shared: tuple[Array, Array] | None = None,
 ) -> "Run":
-    """An accelerator's loop, which has no test. A run that stops keeps its results."""
+    """An accelerator's loop, which has no test. A run that stops keeps its results.
+
+    `shared` is the run's key and the steps that it has taken. If `vmap` does not map over those
+    two, the random numbers are drawn once for all its runs.
+    """
     # Such a run's best point is looked up once, after the loop. That saves a pass over the
     # candidates in each step, and unrolling lets XLA fuse one step's end with the next one.
     defers_best = algorithm.keeps_best and job.revision is None and steps > 1
     # Holding a search still takes a pass over it too, and matters only if it is read again.
     reads_search = defers_best or job.noisy or job.recorder is not None
 
-    def guarded(_: Array, run: "Run") -> "Run":
+    def in_step(run: "Run", turn: Array, key: Array, taken: Array) -> "Run":
+        generation = jnp.maximum(taken + turn - job.start_rounds(algorithm, run.state), 0)
+        return run.replace(state=run.state.replace(key=key, generation=generation))
+
+    def guarded(turn: Array, run: "Run") -> "Run":
         old = run.replace(log=None)
-        moved = job.step(algorithm, old)
+        moved = job.step(algorithm, old if shared is None else in_step(old, turn, *shared))
         new = select(run.stop == Stop.running, moved, old) if may_stop else moved
         state = new.state.replace(
             search=(new if reads_search else moved).state.search,
             best_row=(old if defers_best else new).state.best_row,
+            key=old.state.key,
         )
         # Noting a stopped run again only repeats its last entry.
         return job.note(algorithm, new.replace(state=state, log=run.log))

@@ -20,6 +20,7 @@ from evojax_core.core.stop import Stop
 from evojax_core.engines import compiler, devices, loops
 from evojax_core.engines.compiled import TracedEngine
 from evojax_core.engines.engine import Halt, Report, Tile
+from evojax_core.engines.lanes import Layout, milestones
 from evojax_core.engines.programs import Program
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ _WORKING_COPIES = 8  # of a run's state, as an allowance for a step's temporarie
 # With fewer bytes than this in a step, a large card is partly idle, so narrowing gains nothing.
 _BUSY_BYTES = 2**23
 _SLOW_BYTES = 2**32  # with more than this in a step, a block of steps could outlast Ctrl-C
-_NARROWING, _SLACK = 4, 1.15  # each width is a program to compile, so they are few
 
 
 def begin(program: Program, inputs: Any, numbers: Array, keys: Array) -> list[Array]:
@@ -50,33 +50,42 @@ def advance(
     blocks: Array,
     carry: Any,
 ) -> tuple[list[Array], Any]:
-    """Blocks of steps for the runs in `lanes`.
+    """Blocks of steps for the chunk of runs in `lanes`.
 
     It takes `blocks[0]` while any of them is going, and up to `blocks[1]` while all are. Beside the
     carry, it gives the number taken, and the stop, nit, nfev and steps of each run in the tile.
     """
 
-    def take_block(numbers: Array, run: Any) -> Any:
+    def take_block(numbers: Array, run: Any, shared: Any) -> Any:
         job, algorithm = program.unflatten(inputs, numbers)
-        return loops.take_steps(job, algorithm, run, block)
+        return loops.take_steps(job, algorithm, run, block, shared=shared)
 
-    def progress(numbers: Array, packed: list[Array]) -> Array:
-        (job, algorithm), run = program.unflatten(inputs, numbers), program.runs.unpack(packed)
-        steps = job.start_rounds(algorithm, run.state) + run.state.generation
-        return jnp.stack([run.stop, run.state.nit, run.state.nfev, steps])
+    def steps_taken(numbers: Array, run: Any) -> Array:
+        job, algorithm = program.unflatten(inputs, numbers)
+        return job.steps_taken(algorithm, run.state)
+
+    def take_block_in_row(numbers: Array, runs: Any) -> Any:
+        # Those that have stopped lag behind the rest.
+        shared = runs.state.key[0], jax.vmap(steps_taken)(numbers, runs).max()
+        return jax.vmap(take_block, (0, 0, None))(numbers, runs, shared)
 
     def going(held: tuple[Array, Any]) -> Array:
         taken, is_running = held[0], held[1].stop == Stop.running
         return (taken < blocks[0]) & is_running.any() | (taken < blocks[1]) & is_running.all()
 
+    is_shared = lanes.shape[1] > 1
+    lanes = lanes if is_shared else lanes[:, 0]
+    step = jax.vmap(take_block_in_row if is_shared else functools.partial(take_block, shared=None))
     chosen, runs = numbers[lanes], program.runs.unpack([array[lanes] for array in carry])
     taken, runs = lax.while_loop(
-        going,
-        lambda held: (held[0] + 1, jax.vmap(take_block)(chosen, held[1])),
-        (jnp.int32(0), runs),
+        going, lambda held: (held[0] + 1, step(chosen, held[1])), (jnp.int32(0), runs)
     )
-    carry = [old.at[lanes].set(new) for old, new in zip(carry, jax.vmap(program.runs.pack)(runs))]
-    return carry, (taken, jax.vmap(progress, out_axes=1)(numbers, carry))
+    runs = jax.tree.map(lambda leaf: leaf.reshape(lanes.size, *leaf.shape[lanes.ndim :]), runs)
+    packed = jax.vmap(program.runs.pack)(runs)
+    carry = [old.at[lanes.ravel()].set(new) for old, new in zip(carry, packed)]
+    runs = program.runs.unpack(carry)
+    progress = runs.stop, runs.state.nit, runs.state.nfev, jax.vmap(steps_taken)(numbers, runs)
+    return carry, (taken, jnp.stack(progress))
 
 
 def finish(program: Program, inputs: Any, numbers: Array, is_halted: Array, carry: Any) -> Any:
@@ -91,8 +100,13 @@ def finish(program: Program, inputs: Any, numbers: Array, is_halted: Array, carr
 class WideEngine(TracedEngine):
     wide = True
 
-    def __init__(self, job: "Job", algorithm: Algorithm, runs: int, is_watched: bool) -> None:
-        """`runs` is this process's share. A run that `is_watched` pauses after each generation."""
+    def __init__(
+        self, job: "Job", algorithm: Algorithm, runs: int, streams: int, is_watched: bool
+    ) -> None:
+        """`runs` is this process's share, and has so many `streams` of random numbers.
+
+        A run that `is_watched` pauses after each generation.
+        """
         super().__init__(job, algorithm)
         available, step_bytes = devices.local_devices(), self.program.step_bytes
         room = devices.device_memory(available[0]) / (2 * _WORKING_COPIES)
@@ -106,13 +120,16 @@ class WideEngine(TracedEngine):
         self.pace = self.program.pace_for(job, self.capacity)
         assert job.objective is not None
         # A callback takes the candidates in turn, so it gains from any narrowing.
-        self._narrowest = 1 if job.objective.trace.always_calls_back() else _BUSY_BYTES / step_bytes
+        narrowest = 1 if job.objective.trace.always_calls_back() else _BUSY_BYTES / step_bytes
+        # Beside a slow objective the draws cost nothing, and spare lanes much.
+        streams = self.capacity if job.objective.is_slow else streams
+        self.layout = Layout(self.capacity, streams, narrowest)
 
-    def advancing(self, width: int) -> tuple[Any, tuple[Any, ...]]:
+    def advancing(self, chunk: tuple[int, ...]) -> tuple[Any, tuple[Any, ...]]:
         """The function that holds the loop, and the shapes of its arguments."""
         function = functools.partial(advance, self.program, self.block)
         jitted = jax.jit(function, donate_argnums=[4] * self.consumes_carry)
-        lanes, blocks = (jax.ShapeDtypeStruct(shape, np.int32) for shape in ((width,), (2,)))
+        lanes, blocks = (jax.ShapeDtypeStruct(shape, np.int32) for shape in (chunk, (2,)))
         numbers, _, carry = self.tile_shapes()
         return jitted, (self.program.inputs, numbers, lanes, blocks, carry)
 
@@ -128,8 +145,8 @@ class WideEngine(TracedEngine):
         function = functools.partial(begin, self.program)
         return self._compiled("begin", device, lambda: (jax.jit(function), given))
 
-    def _advance(self, width: int, device: Any) -> Any:
-        return self._compiled((width, self.block), device, lambda: self.advancing(width))
+    def _advance(self, chunk: tuple[int, ...], device: Any) -> Any:
+        return self._compiled((chunk, self.block), device, lambda: self.advancing(chunk))
 
     def _finish(self, device: Any) -> Any:
         numbers, _, carry = self.tile_shapes()
@@ -139,7 +156,8 @@ class WideEngine(TracedEngine):
 
     def prepare(self, device: Any) -> None:
         super().prepare(device)
-        self._begin(device), self._advance(self.capacity, device), self._finish(device)
+        widest = self.layout.shape(self.capacity)
+        self._begin(device), self._advance(widest, device), self._finish(device)
 
     def advance(self, tile: Tile, until: int, device: Any, halt: Halt) -> Report:
         numbers, keys = self.filled(tile)
@@ -148,7 +166,8 @@ class WideEngine(TracedEngine):
                 tile.carry = self._begin(device)(self._placed[device], numbers, keys)
                 tile.progress = np.zeros((4, self.capacity), int)
             elif tile.progress is None:  # no step is taken, but it says where a checkpoint stands
-                _, tile.progress = self._call(tile, [np.arange(self.capacity)], (0, 0), device)
+                idle = np.zeros((1, *self.layout.shape(self.capacity)), int)
+                _, tile.progress = self._call(tile, idle, (0, 0), device)
             while tile.generation < until and (tile.progress[0, : len(tile)] == Stop.running).any():
                 self._to_milestone(tile, until, device)
         stop, nit, nfev, _ = tile.progress[:, : len(tile)]
@@ -157,9 +176,14 @@ class WideEngine(TracedEngine):
         return self.report(tile, device)
 
     def _to_milestone(self, tile: Tile, until: int, device: Any) -> None:
-        passed, coming = _milestones(tile.generation, self.block)
+        passed, coming = milestones(tile.generation, self.block)
         stop, _, _, steps = tile.progress[:, : len(tile)]
-        chunks = self._chunks(np.flatnonzero((stop == Stop.running) | (steps > passed)))
+        is_running = stop == Stop.running
+        # Ctrl-C between two chunks leaves some runs ahead, and they then have other draws.
+        latest = steps[is_running].max()
+        lanes = np.flatnonzero(is_running | (passed < steps) & (steps <= latest))
+        draws = np.where(is_running, steps, latest).astype(np.int64) << 32 | tile.keys[:, 1]
+        chunks = self.layout.chunks(lanes, draws[lanes])
         least, most = (-((tile.generation - end) // self.block) for end in (coming, until))
         least = min(least, most)
         # A milestone changes nothing while no run has stopped, so a lone chunk need not pause.
@@ -171,29 +195,13 @@ class WideEngine(TracedEngine):
     def _call(self, tile: Tile, chunks: Any, blocks: tuple[int, int], device: Any) -> Any:
         given = self._placed[device], self.filled(tile)[0]
         for lanes in chunks:
-            carry, outcome = self._advance(len(lanes), device)(
+            carry, outcome = self._advance(lanes.shape, device)(
                 *given, lanes.astype(np.int32), np.array(blocks, np.int32), tile.carry
             )
             self.keep(tile, carry)
         return jax.device_get(outcome)
 
-    def _chunks(self, alive: np.ndarray) -> np.ndarray:
-        """Rows of lanes, as wide as they can be with few to spare. Those repeat the last lane."""
-        width = self.capacity
-        while -(-len(alive) // width) * width > _SLACK * len(alive):
-            if (narrower := -(-width // _NARROWING)) < self._narrowest:
-                break
-            width = narrower
-        return np.pad(alive, (0, -len(alive) % width), mode="edge").reshape(-1, width)
-
     def _report(self, tile: Tile, device: Any, is_halted: bool) -> Report:
         with self.running():
             given = self._placed[device], self.filled(tile)[0], np.bool(is_halted), tile.carry
             return self.unpacked(self._finish(device)(*given), tile)
-
-
-def _milestones(generation: int, block: int) -> tuple[int, int]:
-    """The last one and the next. There are 8 to 16 in each doubling of a run, or one in a block."""
-    spacing = max(2 ** (generation.bit_length() - 4), block)
-    passed = int(generation // spacing * spacing)
-    return passed, passed + int(spacing)

@@ -133,7 +133,7 @@ def _solve(
     progress: bool | None,
 ) -> Result:
     adapted = request.adapted(algorithm)
-    engine = request.engine(request.job(), adapted, 1, is_watched=callback is not None)
+    engine = request.engine(request.job(), adapted, 1, 1, is_watched=callback is not None)
     tile = Tile(np.array([jax.tree.leaves(adapted)], float), np.array([key], np.uint32))
 
     device, report, done = devices.local_devices()[0], None, 0.0

@@ -86,13 +86,15 @@ class Request:
         algorithm = algorithm.suited_to(self.problem.space)
         return for_noise(algorithm, self.problem.space) if self.problem.noisy else algorithm
 
-    def engine(self, job: Job, algorithm: Algorithm, runs: int, is_watched: bool = False) -> Engine:
-        """An engine for `runs` runs of an adapted algorithm, or of any with its structure."""
+    def engine(
+        self, job: Job, algorithm: Algorithm, runs: int, streams: int, is_watched: bool = False
+    ) -> Engine:
+        """An engine for an adapted algorithm, or any with its structure: see `WideEngine`."""
         job = revised(job, algorithm)
         if self.problem.on_host:
             return HostEngine(job, algorithm, self.host_function)
         if is_wide(devices.local_devices()[0]):
-            return WideEngine(job, algorithm, runs, is_watched)
+            return WideEngine(job, algorithm, runs, streams, is_watched)
         return CompiledEngine(job, algorithm)
 
     def notes(self, missed_target: bool) -> list[str]:

@@ -122,6 +122,10 @@ class Job(Record):
         starts = self.untried_starts(algorithm, state)
         return 0 if starts is None else -(-len(starts) // state.rows)
 
+    def steps_taken(self, algorithm: Algorithm, state: State) -> Array:
+        rounds = self.start_rounds(algorithm, state)
+        return state.generation + jnp.minimum(-(-state.nfev // state.rows), rounds)
+
     def ask(self, algorithm: Algorithm, run: Run) -> Run:
         """The run with its next candidates."""
         old = run.state

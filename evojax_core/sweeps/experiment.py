@@ -93,7 +93,7 @@ class Experiment:
             numbers[:, column] = swept.get(name, numbers[:, column])
         adapted = self.request.adapted(variant)
         share = -(-len(cells) * self.runs // jax.process_count())
-        engine = self.request.engine(self.job, adapted, share)
+        engine = self.request.engine(self.job, adapted, share, streams=self.runs)
         return Group(variant, cells, numbers, engine, tuple(swept), self.job, adapted)
 
     def rows_of(self, group: Group) -> np.ndarray:

@@ -1,0 +1,65 @@
+"""How the runs of a tile are laid out on an accelerator, as more and more of them stop.
+
+A *chunk* is the lanes that one call advances, and each shape of chunk is a program to compile. It
+is a table of runs. Those in a row have the same random numbers, as a grid's cells do, so that these
+are drawn once for the row.
+"""
+
+import dataclasses
+
+import numpy as np
+
+_LONGEST_ROW = 32  # which saves nearly all the draws, while few lanes are needed to fill the last
+_NARROWING, _SLACK = 4, 1.15  # the ratio between widths, and the most lanes for each living run
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    capacity: int  # runs in a tile
+    streams: int  # of random numbers, among which those runs are divided evenly
+    narrowest: float  # fewer lanes would leave the device partly idle
+
+    def shape(self, width: int) -> tuple[int, int]:
+        """Of a chunk with room for `width` runs."""
+        if width < 2 * self.streams:
+            return width, 1
+        sharers = -(-width // self.streams)
+        rows = -(-sharers // _LONGEST_ROW)
+        return rows * self.streams, -(-sharers // rows)
+
+    def chunks(self, lanes: np.ndarray, streams: np.ndarray) -> np.ndarray:
+        """These lanes, as wide as they can go with few to spare. `streams` has a label for each."""
+        width, plain = self.capacity, dataclasses.replace(self, streams=self.capacity)
+        chunks = _arranged(lanes, streams, self.shape(width))
+        if len(chunks) > 1:  # the streams are not even, as in a process's share of a sweep
+            return plain.chunks(lanes, streams)
+        while chunks.size > _SLACK * len(lanes) and width > 1:
+            if (width := -(-width // _NARROWING)) < self.narrowest:
+                break
+            chunks = _arranged(lanes, streams, self.shape(width))
+        return chunks
+
+
+def _arranged(lanes: np.ndarray, streams: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Chunks of `shape`. Spare places repeat the last lane of a stream, or the last row."""
+    height, length = shape
+    table = lanes[:, None]
+    if length > 1:
+        order = np.argsort(streams, kind="stable")
+        parts = np.split(lanes[order], np.flatnonzero(np.diff(streams[order])) + 1)
+        table = np.concatenate([_filled(part, length) for part in parts]).reshape(-1, length)
+    return _filled(table, height).reshape(-1, height, length)
+
+
+def _filled(items: np.ndarray, multiple: int) -> np.ndarray:
+    return items[np.minimum(np.arange(-(-len(items) // multiple) * multiple), len(items) - 1)]
+
+
+def milestones(generation: int, block: int) -> tuple[int, int]:
+    """The last generation at which lanes were dealt anew, and the next.
+
+    There are 8 to 16 in each doubling of a run, or one in a block.
+    """
+    spacing = max(2 ** (generation.bit_length() - 4), block)
+    passed = int(generation // spacing * spacing)
+    return passed, passed + int(spacing)
