@@ -9,7 +9,6 @@ import dataclasses
 
 import numpy as np
 
-_LONGEST_ROW = 32  # which saves nearly all the draws, while few lanes are needed to fill the last
 _NARROWING, _SLACK = 4, 1.15  # the ratio between widths, and the most lanes for each living run
 
 
@@ -23,9 +22,7 @@ class Layout:
         """Of a chunk with room for `width` runs."""
         if width < 2 * self.streams:
             return width, 1
-        sharers = -(-width // self.streams)
-        rows = -(-sharers // _LONGEST_ROW)
-        return rows * self.streams, -(-sharers // rows)
+        return self.streams, -(-width // self.streams)
 
     def chunks(self, lanes: np.ndarray, streams: np.ndarray) -> np.ndarray:
         """These lanes, as wide as they can go with few to spare. `streams` has a label for each."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.domain import Domain
 from evojax_core.core.stop import Stop
 from evojax_core.core.tree import select
 
@@ -68,18 +69,23 @@ def take_steps(
     # Holding a search still takes a pass over it too, and matters only if it is read again.
     reads_search = defers_best or job.noisy or job.recorder is not None
 
+    # Under `vmap` each run has a copy of the domain, from which it would work out its step sizes.
+    # DE only clips to it, and XLA fuses that better with the copies.
+    domain = run.state.domain if defers_best else Domain.of(job.space, job.dtype)
+
     def in_step(run: "Run", turn: Array, key: Array, taken: Array) -> "Run":
         generation = jnp.maximum(taken + turn - job.start_rounds(algorithm, run.state), 0)
         return run.replace(state=run.state.replace(key=key, generation=generation))
 
     def guarded(turn: Array, run: "Run") -> "Run":
-        old = run.replace(log=None)
+        old = run.replace(log=None, state=run.state.replace(domain=domain))
         moved = job.step(algorithm, old if shared is None else in_step(old, turn, *shared))
         new = select(run.stop == Stop.running, moved, old) if may_stop else moved
         state = new.state.replace(
             search=(new if reads_search else moved).state.search,
             best_row=(old if defers_best else new).state.best_row,
-            key=old.state.key,
+            key=run.state.key,
+            domain=run.state.domain,
         )
         # Noting a stopped run again only repeats its last entry.
         return job.note(algorithm, new.replace(state=state, log=run.log))
