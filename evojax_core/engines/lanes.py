@@ -42,14 +42,16 @@ def _arranged(lanes: np.ndarray, streams: np.ndarray, shape: tuple[int, int]) ->
     height, length = shape
     table = lanes[:, None]
     if length > 1:
-        order = np.argsort(streams, kind="stable")
-        parts = np.split(lanes[order], np.flatnonzero(np.diff(streams[order])) + 1)
-        table = np.concatenate([_filled(part, length) for part in parts]).reshape(-1, length)
-    return _filled(table, height).reshape(-1, height, length)
-
-
-def _filled(items: np.ndarray, multiple: int) -> np.ndarray:
-    return items[np.minimum(np.arange(-(-len(items) // multiple) * multiple), len(items) - 1)]
+        ordered = lanes[np.argsort(streams, kind="stable")]
+        counts = np.unique(streams, return_counts=True)[1]
+        rows, ends = -(-counts // length), np.cumsum(counts)
+        # Each row is shifted back by the spare places of all the streams before its own.
+        spare = rows * length - counts
+        shift, last = (np.repeat(a, rows)[:, None] for a in (np.cumsum(spare) - spare, ends - 1))
+        table = ordered[
+            np.minimum(np.arange(rows.sum() * length).reshape(-1, length) - shift, last)
+        ]
+    return np.pad(table, ((0, -len(table) % height), (0, 0)), mode="edge").reshape(-1, *shape)
 
 
 def milestones(generation: int, block: int) -> tuple[int, int]:

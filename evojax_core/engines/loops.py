@@ -64,14 +64,18 @@ def take_steps(
     two, the random numbers are drawn once for all its runs.
     """
     # Such a run's best point is looked up once, after the loop. That saves a pass over the
-    # candidates in each step, and unrolling lets XLA fuse one step's end with the next one.
+    # candidates in each step.
     defers_best = algorithm.keeps_best and job.revision is None and steps > 1
     # Holding a search still takes a pass over it too, and matters only if it is read again.
     reads_search = defers_best or job.noisy or job.recorder is not None
-
-    # Under `vmap` each run has a copy of the domain, from which it would work out its step sizes.
-    # DE only clips to it, and XLA fuses that better with the copies.
-    domain = run.state.domain if defers_best else Domain.of(job.space, job.dtype)
+    # Under `vmap` each run has a copy of the domain. Sampling from one that all share needs fewer
+    # arrays in memory, but XLA fuses the steps of a population better with the copies.
+    has_population = algorithm.survivors(run.state.search) is not None
+    domain = run.state.domain if has_population else Domain.of(job.space, job.dtype)
+    # Unrolled, a population alternates between two buffers, where XLA would copy it in each step,
+    # and one step's end fuses with the next. A large step would take too long to compile.
+    is_unrolled = has_population and algorithm.converges and block_length(job) > 1
+    unroll = (_UNROLLED if defers_best else 2) if is_unrolled else 1
 
     def in_step(run: "Run", turn: Array, key: Array, taken: Array) -> "Run":
         generation = jnp.maximum(taken + turn - job.start_rounds(algorithm, run.state), 0)
@@ -90,7 +94,7 @@ def take_steps(
         # Noting a stopped run again only repeats its last entry.
         return job.note(algorithm, new.replace(state=state, log=run.log))
 
-    run = lax.fori_loop(0, steps, guarded, run, unroll=_UNROLLED if defers_best else 1)
+    run = lax.fori_loop(0, steps, guarded, run, unroll=unroll)
     if not defers_best:
         return run
     survivors = algorithm.survivors(run.state.search)
