@@ -4,8 +4,7 @@ VENV ?= .venv
 JAX ?= jax
 
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup
-WIDE_TESTS = $(addprefix tests/test_,contract.py sweep.py minimize.py storage.py wide.py)
-ON_FOUR_DEVICES = test_sweep or test_storage and not state or narrowing or give_up or honest
+WIDE_TESTS = $(addprefix tests/test_,contract.py sweep.py minimize.py storage.py folders.py wide.py)
 
 .PHONY: demo test test-slow test-wide lint bench bench-gpu gpu-counts
 
@@ -18,11 +17,11 @@ test: $(VENV)/.has-test
 test-slow: $(VENV)/.has-test
 	$(PYTEST) -m slow
 
-# The accelerator's programs on a CPU: on one device, and the sweeps on four.
+# The accelerator's programs on a CPU: on one device, and on four.
 test-wide: export EVOJAX_CORE_WIDE = 1
 test-wide: $(VENV)/.has-test
 	$(PYTEST) $(WIDE_TESTS)
-	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -m 'not slow' $(WIDE_TESTS) -k '$(ON_FOUR_DEVICES)'
+	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -m 'not slow' $(WIDE_TESTS)
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .
