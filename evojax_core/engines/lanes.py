@@ -48,9 +48,8 @@ def _arranged(lanes: np.ndarray, streams: np.ndarray, shape: tuple[int, int]) ->
         # Each row is shifted back by the spare places of all the streams before its own.
         spare = rows * length - counts
         shift, last = (np.repeat(a, rows)[:, None] for a in (np.cumsum(spare) - spare, ends - 1))
-        table = ordered[
-            np.minimum(np.arange(rows.sum() * length).reshape(-1, length) - shift, last)
-        ]
+        places = np.arange(rows.sum() * length).reshape(-1, length) - shift
+        table = ordered[np.minimum(places, last)]
     return np.pad(table, ((0, -len(table) % height), (0, 0)), mode="edge").reshape(-1, *shape)
 
 

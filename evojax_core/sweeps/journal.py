@@ -103,17 +103,19 @@ class Journal:
         arrays = arrays | {"numbers": tile.numbers, "keys": tile.keys}
         write_arrays(self._path(kind, task), kind, header, arrays)
 
-    def checkpoint(self, task: Task, device: Any, has_ended: np.ndarray) -> None:
+    def checkpoint(self, task: Task, device: Any, is_last: bool) -> None:
         """Save the tile's states, and the results of any runs in it that have stopped."""
         engine = task.group.engine
         if (arrays := engine.checkpoint(task.tile)) is None:
             return
+        # Side by side, a report measures noisy answers, which is too dear to do again and again.
+        is_dear = engine.wide and task.group.job.noisy and not is_last
         try:
-            if has_ended.any():  # a tile on an accelerator may hold the whole sweep
+            if len(task.tile) > 1 and not is_dear:  # such a tile may hold the whole sweep
                 report = engine.report(task.tile, device)
                 slots = np.flatnonzero(report["stop"] != Stop.running)
                 ended = {name: values[slots] for name, values in report.items()} | {"slots": slots}
-                arrays |= {ENDED + name: values for name, values in ended.items()}
+                arrays |= {ENDED + name: values for name, values in ended.items() if len(slots)}
         finally:
             self._write("checkpoint", task, arrays)
 

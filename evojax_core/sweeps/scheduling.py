@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
-import numpy as np
 
 from evojax_core.core.stop import Stop
 from evojax_core.engines import devices
@@ -55,21 +54,19 @@ class _Share:
 
     def perform(self, task: Task, device: Any, halt: Halt, bar: Progress) -> None:
         request, done, saved_at = self.experiment.request, 0.0, time.monotonic()
-        has_ended = np.zeros(len(task.rows), bool)
 
         def watch(report: Report) -> None:
             nonlocal done, saved_at
-            has_ended[:] = report["stop"] != Stop.running
             before, done = done, runs_done(report, request.budget)
             bar.add(done - before)
-            if has_ended.all():
+            if (report["stop"] != Stop.running).all():
                 self.experiment.enter(task.rows, report)
                 if self.journal:
                     self.journal.finish(task, report)
             elif self.journal and (
                 halt.requested() or time.monotonic() - saved_at >= journal.CHECKPOINT_SECONDS
             ):
-                self.journal.checkpoint(task, device, has_ended)
+                self.journal.checkpoint(task, device, is_last=halt.requested())
                 saved_at = time.monotonic()
 
         try:
@@ -77,7 +74,7 @@ class _Share:
         except BaseException:
             if self.journal:
                 with contextlib.suppress(Exception):  # the first error is the one to report
-                    self.journal.checkpoint(task, device, has_ended)
+                    self.journal.checkpoint(task, device, is_last=True)
             raise
 
 

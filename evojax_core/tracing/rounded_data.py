@@ -22,8 +22,8 @@ def note_on(objective: Objective, problem: Problem, wanted: Any) -> str:
     for array in filter(_is_large, arrays) if wanted is None else ():
         if damage := _ruin(array):
             raise Unfaithful(
-                f"{problem.name} uses a float32 array with {damage}. Pass the "
-                'data as NumPy arrays, or give dtype="float32" to use them as they are.'
+                f"{problem.name} uses a float32 array with {damage}. Pass the data as NumPy "
+                'arrays, or give dtype="float32" to use them as they are.'
             )
     if not any(_is_rounded(_columns(array)).any() for array in arrays):
         return ""
