@@ -21,7 +21,7 @@ test-slow: $(VENV)/.has-test
 test-wide: export EVOJAX_CORE_WIDE = 1
 test-wide: $(VENV)/.has-test
 	$(PYTEST) $(WIDE_TESTS)
-	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -m 'not slow' $(WIDE_TESTS)
+	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -k 'not slow or test_wide' $(WIDE_TESTS)
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .

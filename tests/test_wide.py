@@ -42,6 +42,7 @@ def side_by_side(monkeypatch):
 
 @pytest.mark.parametrize("algorithm", [DE, ec.ES(20)], ids=name_of)
 @pytest.mark.parametrize("history", [False, ec.History(8, [3, 90])])
+@pytest.mark.slow
 def test_narrowing_tiles_give_the_same_runs_to_rounding(
     side_by_side, monkeypatch, algorithm, history
 ):
@@ -64,6 +65,7 @@ def test_narrowing_tiles_give_the_same_runs_to_rounding(
     ],
     ids=["DE", "noisy", "start points"],
 )
+@pytest.mark.slow
 def test_cells_that_share_their_draws_are_still_their_own_runs(
     side_by_side, monkeypatch, algorithm, setting, noisy, x0
 ):
@@ -100,6 +102,7 @@ def test_every_living_run_gets_a_lane_beside_runs_of_its_own_stream():
 
 
 @pytest.mark.parametrize("x0", [None, np.linspace(-3, 3, 5 * 90).reshape(90, 5)])
+@pytest.mark.slow
 def test_the_clock_has_no_say_in_how_wide_a_step_is(side_by_side, monkeypatch, x0):
     """Another width is another program, which may round differently."""
     call, widths = wide.WideEngine._call, []
@@ -139,6 +142,7 @@ def counted(noisy=False):
 
 @pytest.mark.parametrize("noisy", [False, True])
 @pytest.mark.parametrize("callback", [None, lambda fit: False])
+@pytest.mark.slow
 def test_a_slow_objective_is_evaluated_hardly_more_than_is_counted(side_by_side, noisy, callback):
     problem, calls = counted(noisy)
     fit = side_by_side(ec.minimize, problem, algorithm=DE, max_generations=23, callback=callback)
@@ -165,6 +169,7 @@ def test_finished_runs_give_up_their_place(side_by_side):
     print(f"{sum(calls) / needed:.2f} times the needed evaluations")
 
 
+@pytest.mark.slow
 def test_a_slice_brings_back_no_history_and_is_paced_by_generations(side_by_side, monkeypatch):
     advance, slices = wide.WideEngine.advance, []
 
@@ -198,6 +203,7 @@ def test_devices_compile_at_the_same_time(side_by_side, monkeypatch):
 
 @pytest.mark.parametrize("is_wide", [False, True])
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
+@pytest.mark.slow
 def test_an_interrupted_tile_shows_its_finished_runs_and_resumes(
     side_by_side, monkeypatch, tmp_path, is_wide, error
 ):
@@ -260,6 +266,7 @@ def test_a_program_for_cuda_has_no_tuning_for_a_cpu_and_no_call_to_the_host(algo
 
 @pytest.mark.parametrize("budget", [{}, {"target": 1.0}])
 @pytest.mark.parametrize("algorithm", [DE, ec.OpenES(8)], ids=name_of)
+@pytest.mark.slow
 def test_run_agrees_with_minimize(algorithm, budget):
     problem, options = (
         ec.problems.get("sphere", 3),
