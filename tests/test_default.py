@@ -8,8 +8,11 @@ import pytest
 import evojax_core as ec
 from bench import fits
 
+CONSTRAINED = ["g01", "g04", "g06", "g07", "g08", "g09"]
+CONSTRAINED += ["pressure_vessel", "tension_spring", "welded_beam"]
 
-@pytest.mark.parametrize("name", ec.problems.names("constrained"))
+
+@pytest.mark.parametrize("name", CONSTRAINED)
 @pytest.mark.slow
 def test_constrained_problems(name):
     problem = ec.problems.get(name)

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from evojax_core.core import checks
 from evojax_core.core.problem import Problem
 from evojax_core.core.tree import matmul
-from evojax_core.problems import constrained, discrete, multimodal, unimodal  # noqa: F401
+from evojax_core.problems import cec2006, clusters, constrained, discrete, multimodal, unimodal  # noqa: F401
 from evojax_core.problems.registry import ENTRIES
 
 MAX_DIM, MAX_DENSE_DIM = 10**7, 5000
@@ -34,11 +34,13 @@ def get(
     shifted, rotated = checks.boolean("shifted", shifted), checks.boolean("rotated", rotated)
     if dim is None and entry.dim is None:
         raise ValueError(f"{name} is scalable: give its dim.")
-    dense = rotated or "discrete" in entry.tags or name == "perm"
+    dense = rotated or "discrete" in entry.tags or name in ("perm", "lennard_jones")
     most = MAX_DENSE_DIM if dense else MAX_DIM
     dim = checks.integer("dim", entry.dim if dim is None else dim, entry.least_dim, most)
     if entry.dim not in (None, dim):
         raise ValueError(f"{name} has dim {entry.dim}, got {dim}.")
+    if dim % entry.dim_step:
+        raise ValueError(f"{name} needs a dim that is a multiple of {entry.dim_step}, got {dim}.")
     seed = checks.integer("seed", seed)
     recipe = {"name": name, "dim": dim, "shifted": shifted, "rotated": rotated, "seed": seed}
     # On several threads, NumPy's linear algebra would give each machine its own last bits.
@@ -57,13 +59,18 @@ def names(*tags: str) -> list[str]:
 
 
 def select(*tags: str, dims: Iterable[int] = (10, 30, 50)) -> list[Problem]:
-    """The problems with all of `tags` (by default the 36 test functions); scalable at `dims`."""
-    dims = list(dims)
-    return [
-        get(name, dim)
-        for name in names(*tags or ["benchmark"])
-        for dim in (dims if ENTRIES[name].dim is None else [None])  # type: ignore[list-item]
-    ]
+    """The problems with all of `tags` (by default the 36 test functions); scalable at `dims`.
+
+    A cluster is left out at a dim that is no multiple of 3. If nothing else remains, that is an
+    error.
+    """
+    dims = [checks.integer("dim", dim, 1) for dim in dims]
+    wanted: list[tuple[str, int]] = []
+    for name in names(*tags or ["benchmark"]):
+        fixed = ENTRIES[name].dim
+        wanted += [(name, dim) for dim in (dims if fixed is None else [fixed])]
+    possible = [(name, dim) for name, dim in wanted if dim % ENTRIES[name].dim_step == 0]
+    return [get(name, dim) for name, dim in possible or wanted]
 
 
 def _transformed(problem: Problem, shifted: bool, rotated: bool, seed: int) -> Problem:

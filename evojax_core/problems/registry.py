@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from evojax_core.core.box import Box
+from evojax_core.core.constraints import equality
 from evojax_core.core.problem import Problem
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,6 +19,7 @@ class Entry:
     tags: tuple[str, ...]
     dim: int | None  # None if it is scalable
     least_dim: int = 1
+    dim_step: int = 1  # every dim is a multiple of this
 
 
 ENTRIES: dict[str, Entry] = {}
@@ -46,5 +48,32 @@ def benchmark(
         all_tags = (*tags, *separable, *scalable, "benchmark")
         ENTRIES[fn.__name__] = Entry(build, all_tags, dim, least_dim)
         return fn
+
+    return register
+
+
+def constrained(
+    box: Box,
+    optimum: float | None,
+    solutions: Any = None,
+    tags: tuple[str, ...] = (),
+    inequalities: bool = True,
+    equalities: bool = False,
+) -> Callable[[F], F]:
+    """Register a function that returns the objective, the inequalities and the equalities.
+
+    It leaves out a kind of constraint that it does not have. Inequalities hold at <= 0, and
+    equalities within 1e-4 of zero, as CEC 2006 prescribes.
+    """
+
+    def register(model: F) -> F:
+        constraints: list[Any] = []
+        if inequalities:
+            constraints.append(lambda x: model(x)[1])
+        if equalities:
+            constraints.append(equality(lambda x: model(x)[-1], tolerance=1e-4))
+        problem = Problem(lambda x: model(x)[0], box, (), constraints, optimum, solutions=solutions)
+        ENTRIES[model.__name__] = Entry(lambda dim, seed: problem, ("constrained", *tags), box.size)
+        return model
 
     return register
