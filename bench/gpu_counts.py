@@ -35,7 +35,8 @@ def algorithm_for(name, work):
 def sweep(work, algorithm, cells=1, **budget):
     problem = ec.Problem(work.fn, ec.Box(*work.bounds, work.dim))
     request = Request.of(problem, budget, None, work.dtype, work.history)
-    job, algorithm = request.job(), request.adapted(algorithm)
+    algorithm = request.adapted(algorithm)
+    job = request.job(algorithm)
     engine = WideEngine(job, algorithm, work.runs, work.runs // cells, is_watched=False)
     function, shapes = engine.advancing(engine.layout.shape(engine.capacity))
     with work.precision():

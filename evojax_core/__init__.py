@@ -12,6 +12,11 @@ from evojax_core.algorithms.es import ES
 from evojax_core.algorithms.ga import GA
 from evojax_core.algorithms.gradient import es_value_and_grad
 from evojax_core.algorithms.gradient_es import PGPE, OpenES
+from evojax_core.algorithms.hopping import BasinHopping
+from evojax_core.algorithms.local.lbfgs import LBFGS
+from evojax_core.algorithms.local.marquardt import LevenbergMarquardt
+from evojax_core.algorithms.local.sqp import SQP
+from evojax_core.algorithms.memetic import Memetic
 from evojax_core.algorithms.portfolio import Portfolio
 from evojax_core.algorithms.restarts import BIPOP, IPOP, Restart
 from evojax_core.algorithms.snes import SNES
@@ -24,6 +29,7 @@ from evojax_core.core.random import Rng, run_key
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import Settings, choice, count, number, part, stack
 from evojax_core.core.spaces import Bits, Permutation
+from evojax_core.core.squares import Squares
 from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.core.tree import Record, select
@@ -68,6 +74,12 @@ def __getattr__(name: str) -> Any:
 
 __all__ = [
     "BIPOP",
+    "LBFGS",
+    "SQP",
+    "BasinHopping",
+    "LevenbergMarquardt",
+    "Memetic",
+    "Squares",
     "CMAES",
     "DE",
     "ES",

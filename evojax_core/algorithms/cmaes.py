@@ -87,8 +87,22 @@ class _CovarianceAdaptation(Algorithm):
         """The factor and the path `v` after `M = kept I + sum_i weights_i z_i z_i^T`."""
         raise NotImplementedError
 
+    def _draws(self, factor: Array, steps: Array) -> Array:
+        """The inverse of `_steps`."""
+        raise NotImplementedError
+
     def _speedup(self, dim: int) -> float:
         return 1.0
+
+    def with_refined(self, search: Gaussian, x: Array, ctx: Context) -> Gaussian:
+        """A step is cut to a length that a draw could have had (Hansen 2011, arXiv 1110.4181)."""
+        domain, n = ctx.domain, ctx.domain.dim
+        centre = unfold(search.mean, domain)
+        steps = jnp.where(domain.width > 0, (unfold(x, domain) - centre) / domain.width, 0)
+        z = jnp.nan_to_num(self._draws(search.factor, steps))
+        longest = math.sqrt(n) + 2 * n / (n + 2)
+        z *= jnp.minimum(longest / jnp.linalg.norm(z, axis=1, keepdims=True), 1)
+        return search.replace(centre=centre, z=z)
 
     def setup(self, ctx: Context) -> Gaussian:
         domain, zeros = ctx.domain, jnp.zeros(ctx.domain.dim, ctx.domain.dtype)
@@ -190,6 +204,9 @@ class CMAES(_CovarianceAdaptation):
     def _steps(self, factor: Array, z: Array) -> Array:
         return product(z, factor.T)
 
+    def _draws(self, factor: Array, steps: Array) -> Array:
+        return jnp.linalg.solve(factor, steps.T).T
+
     def _adapted(self, factor: Array, kept: Array, v: Array, weights: Array, z: Array) -> Any:
         def root_of(z: Array, v: Array) -> tuple[Array, Array]:
             identity = self._identity(len(v), v.dtype)
@@ -217,6 +234,9 @@ class SepCMAES(_CovarianceAdaptation):
 
     def _steps(self, factor: Array, z: Array) -> Array:
         return z * factor[:, 0]
+
+    def _draws(self, factor: Array, steps: Array) -> Array:
+        return steps / factor[:, 0]
 
     def _adapted(self, factor: Array, kept: Array, v: Array, weights: Array, z: Array) -> Any:
         root = jnp.sqrt(jnp.maximum(kept + jnp.sum(weights[:, None] * z**2, axis=0), 1e-5))

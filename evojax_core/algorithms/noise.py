@@ -16,6 +16,11 @@ from evojax_core.core.tree import concatenate, select, static, take
 
 def for_noise(algorithm: Algorithm, space: Space) -> Algorithm:
     """`algorithm` as it should run on a noisy problem."""
+    if algorithm.needs_derivatives:
+        raise ValueError(
+            f"{type(algorithm).__name__} keeps a step only if the value falls, which is luck on a "
+            "noisy problem. Use the default, or CMAES."
+        )
     if not algorithm.converges:
         raise ValueError(
             f"{type(algorithm).__name__} picks among runs by their best draw, which is luck on a "

@@ -1,5 +1,6 @@
-"""CMA-ES and L-SHADE in turns, since they fail on different problems."""
+"""CMA-ES, L-SHADE and basin hopping in turns, since they fail on different problems."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -7,16 +8,21 @@ from jax import Array
 
 from evojax_core.algorithms.adaptive_de import LSHADE
 from evojax_core.algorithms.cmaes import INITIAL_SHARE, default_pop_size, gaussian_for
+from evojax_core.algorithms.hopping import BasinHopping, Hopping, evals_per_step
+from evojax_core.algorithms.local.choice import DENSE_DIM, local_method
+from evojax_core.algorithms.local.descent import is_clearly_better
 from evojax_core.algorithms.succession import (
     Attempt,
     Plan,
+    Turns,
     _Succession,
     evals_left,
     planned,
     stagnation,
 )
-from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.algorithm import Algorithm, Survivors
 from evojax_core.core.context import Context
+from evojax_core.core.derivatives import Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, flag, number, positive
@@ -25,7 +31,7 @@ from evojax_core.core.transitions import EVALS_PER_DIMENSION
 from evojax_core.core.tree import Record, select
 from evojax_core.operators import magnitudes
 
-_LOCAL, _WIDE, _DIFFERENTIAL = range(3)
+_LOCAL, _WIDE, _DIFFERENTIAL, _HOPPING = range(4)
 _FIRST_WIDE, _WIDEST = 8, 32  # populations, as multiples of the local one
 _POLISH_SHARE, _POLISH_REACH = 0.03, 1e-3
 _NEAR_REACH = 0.3
@@ -33,6 +39,12 @@ _SAME_POINT = 1e-3  # relative
 _TIGHTENING = 0.9
 _PLATEAU = 15  # generations that only equal the best
 _PATIENCE = 0.4  # of a lone CMA-ES run's, as other attempts are waiting
+# Basin hopping's share, beside the others' 1: while another has done as well, at first, at most.
+_LEAST_HOPPING, _FIRST_HOPPING, _MOST_HOPPING = 0.02, 0.1, 4.0
+_HOPPING_SLICE = 0.08  # of the budget, for one attempt
+_HOPPING_NUMBERS = 2**24  # in the derivatives of all its walkers
+import os
+P = eval(os.environ.get("P", "[300,3000,3e7,4]"))
 
 
 class Ledger(Record):
@@ -43,6 +55,7 @@ class Ledger(Record):
     best: Any  # the best attempt's score, its member and its knee
     leader: Any
     knee: Any
+    hopping_share: Any = None
 
 
 class Notes(Record):
@@ -71,6 +84,7 @@ class Portfolio(_Succession):
     whole_generations: bool = flag(False)
 
     starts_proposed = 1
+    convergence = "several descents from different points have reached the same best fit"
 
     def suited_to(self, space: Space) -> Self:
         return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))
@@ -84,14 +98,55 @@ class Portfolio(_Succession):
     def rows(self) -> int:
         return self._local_size * (_WIDEST if self.whole_generations else 1)
 
-    def members(self, notes: Notes, domain: Domain) -> tuple[Algorithm, ...]:
-        gaussian = gaussian_for(domain.dim)
+    def differentiated_rows(self, offer: Offer, dim: int) -> int:
+        """A walker of basin hopping for each. Finite differences pay only for residuals."""
+        if not (offer.is_exact or offer.residuals) or (offer.margins and dim > DENSE_DIM):
+            return 0
+        walkers = min(self._local_size, _HOPPING_NUMBERS // max(offer.numbers, 1))
+        return max(min(walkers, 200_000 // dim**3) if offer.margins else walkers, 1)
+
+    def _hopper(self, ctx: Context) -> BasinHopping:
+        assert ctx.offer is not None
+        return BasinHopping(self.differentiated_rows(ctx.offer, ctx.domain.dim))
+
+    def members(self, notes: Notes, ctx: Context) -> tuple[Algorithm, ...]:
+        domain, gaussian = ctx.domain, gaussian_for(ctx.domain.dim)
         sigma = notes.reach * INITIAL_SHARE * self.inner_domain(notes, domain).extent
         return (
             gaussian(self._local_size, sigma),
             gaussian(_WIDEST * self._local_size, sigma, used=notes.size),
             LSHADE(min(max(18 * domain.dim, 60), 400), used=notes.size),
+            *(() if ctx.offer is None else (self._hopper(ctx),)),
         )
+
+    def begun(self, member: Algorithm, own: Any, inner: Context, ctx: Context) -> Any:
+        if not isinstance(member, BasinHopping):
+            return member.setup(inner)
+        # It has the first turn, and each later one goes on from the last.
+        return member.resumed(own, inner)
+
+    def setup(self, ctx: Context) -> Turns:
+        search = super().setup(ctx)
+        if ctx.offer is None:
+            return search
+        hopping = self._hopper(ctx).setup(dataclasses.replace(ctx, x0=search.plan.x0))
+        return search.replace(searches=(*search.searches[:_HOPPING], hopping))
+
+    def is_spent(self, member: Any, own: Hopping, inner: Context) -> Any:
+        assert inner.offer is not None
+        return False if inner.offer.residuals else member.is_stalled(own, inner)
+
+    def has_converged(self, search: Turns, ctx: Context) -> Any:
+        """A fit ends once its optimum is confirmed, and enough has been spent on finding another."""
+        if ctx.offer is None or not ctx.offer.residuals:
+            return False
+        dim = ctx.domain.dim
+        steps = min(max(P[2] / (ctx.offer.work * dim), P[0] * dim), P[1] * dim)
+        least = jnp.minimum(int(min(steps * evals_per_step(ctx), 2**31 - 1)), ctx.budget // 2)
+        return self._hopper(ctx).is_confirmed(search.searches[_HOPPING], ctx) & (ctx.nfev >= least)
+
+    def local_optima(self, search: Turns) -> Survivors | None:
+        return search.searches[_HOPPING].optima.listed() if search.searches[_HOPPING:] else None
 
     def inner_domain(self, notes: Notes, domain: Domain) -> Domain:
         return magnitudes.compressed(domain, notes.knee)
@@ -110,7 +165,8 @@ class Portfolio(_Succession):
             trails |= returned & record.no_worse(attempt.best) & (plan.notes.is_polish == 0)
         comparable = record.feasible & attempt.best.feasible & (attempt.span > 0)
         on_plateau = (attempt.repeats > _PLATEAU) & (plan.member != _DIFFERENTIAL)
-        return on_plateau | (comparable & trails & (attempt.generation > 10))
+        is_hopeless = on_plateau | (comparable & trails & (attempt.generation > 10))
+        return is_hopeless if ctx.offer is None else is_hopeless & (plan.member != _HOPPING)
 
     def relaxed(self, scores: Scores, count: Array, attempt: Attempt) -> tuple[Scores, Attempt]:
         """Tolerate a violation, which shrinks whenever half of the members keep within it.
@@ -133,21 +189,48 @@ class Portfolio(_Succession):
         # Short steps from near the centre keep clear of the walls, where folding slows learning.
         if ctx.x0 is None:
             x0 = ctx.domain.centre + _NEAR_REACH * (x0 - ctx.domain.centre)
-        none, linear = jnp.zeros(3), jnp.zeros(ctx.domain.dim)
-        notes = Notes(
-            self.pop_size, _NEAR_REACH, linear, 0, Ledger(none, none, ctx.unscored(1)[0], 0, linear)
-        )
+        linear, unscored = jnp.zeros(ctx.domain.dim), ctx.unscored(1)[0]
+        if ctx.offer is None:
+            return self._first_gaussian(x0, Ledger(jnp.zeros(3), jnp.zeros(3), unscored, 0, linear), ctx)
+        share = _MOST_HOPPING if ctx.offer.residuals else _FIRST_HOPPING
+        ledger = Ledger(jnp.zeros(4), jnp.zeros(4), unscored, 0, linear, share)
+        return self._hopping(x0, ledger, ctx.budget / (2 if ctx.offer.residuals else 1), ctx)
+
+    def _first_gaussian(self, x0: Array, ledger: Ledger, ctx: Context) -> Plan:
+        notes = Notes(self.pop_size, _NEAR_REACH, jnp.zeros(ctx.domain.dim), 0, ledger)
         patience = stagnation(ctx.domain.dim, self.pop_size)
         return planned(_LOCAL, x0, _longest(ctx.domain), patience, notes, ctx)
 
+    def _hopping(self, x0: Array, ledger: Ledger, room: Array, ctx: Context) -> Plan:
+        assert ctx.offer is not None
+        # A small budget is best spent on finishing the first descents.
+        budget = jnp.maximum(_HOPPING_SLICE * ctx.budget, 200.0 * (ctx.domain.dim + 2))
+        if ctx.offer.residuals:
+            budget = jnp.where(ledger.tries[_HOPPING] == 0, room, budget)
+        budget = jnp.minimum(budget, room) / evals_per_step(ctx)
+        notes = Notes(self.pop_size, 1, jnp.zeros(ctx.domain.dim), 0, ledger)
+        return planned(_HOPPING, x0, budget, jnp.inf, notes, ctx)
+
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
-        domain, ledger = ctx.domain, _entered(plan, ended)
+        domain, ledger = ctx.domain, _entered(plan, ended, ctx)
         # The last evaluations go to a small search about the best point.
         left, reserve = evals_left(ctx), jnp.minimum(_POLISH_SHARE * ctx.budget, 500 * domain.dim)
         closing = left <= 1.5 * reserve
         polish = closing & (plan.notes.is_polish == 0)
-        member = jnp.where(polish, _LOCAL, self._most_owed(ledger))
-        size, budget = self._sized(member, ledger, jnp.where(closing, left, left - reserve), ctx)
+        room, owed = jnp.where(closing, left, left - reserve), self._most_owed(ledger)
+        member = jnp.where(polish, _LOCAL, owed)
+        following = self._evolution(plan, ledger, jnp.minimum(member, _DIFFERENTIAL), room, polish, ctx)
+        if ctx.offer is None:
+            return following
+        is_first = (ledger.tries[_LOCAL] == 0) & ~polish
+        following = select(member == _HOPPING, self._hopping(plan.x0, ledger, room, ctx), following)
+        return select(is_first, self._first_gaussian(plan.x0, ledger, ctx), following)
+
+    def _evolution(
+        self, plan: Plan, ledger: Ledger, member: Array, room: Array, polish: Array, ctx: Context
+    ) -> Plan:
+        """The plan for an attempt of CMA-ES or L-SHADE."""
+        domain, (size, budget) = ctx.domain, self._sized(member, ledger, room, ctx)
 
         # Every other attempt searches by magnitude, if anything hints at that, and every other
         # wide one looks around the best point.
@@ -170,8 +253,11 @@ class Portfolio(_Succession):
     def _most_owed(self, ledger: Ledger) -> Array:
         shares = jnp.stack([self.local_share, self.wide_share, self.de_share])
         shares *= jnp.where(jnp.arange(3) == ledger.leader, self.favour, 1)
+        if ledger.hopping_share is not None:
+            shares = jnp.append(shares, ledger.hopping_share)
         # Of those that have had nothing, L-SHADE goes first.
-        return jnp.argmin(jnp.where(shares > 0, ledger.spent / shares - jnp.arange(3), jnp.inf))
+        order = jnp.arange(len(shares))
+        return jnp.argmin(jnp.where(shares > 0, ledger.spent / shares - order, jnp.inf))
 
     def _sized(
         self, member: Array, ledger: Ledger, room: Array, ctx: Context
@@ -199,11 +285,31 @@ def _longest(domain: Domain) -> float:
     return 300.0 * max(domain.dim, 4) ** 2 if domain.space.whole().any() else jnp.inf
 
 
-def _entered(plan: Plan, ended: Attempt) -> Ledger:
-    ledger, was = plan.notes.ledger, jnp.arange(3) == plan.member
+def _entered(plan: Plan, ended: Attempt, ctx: Context) -> Ledger:
+    ledger = plan.notes.ledger
+    was, cost = jnp.arange(len(ledger.spent)) == plan.member, 1
     best, leader, knee = select(
         ended.best.beats(ledger.best),
         (ended.best, plan.member, plan.notes.knee),
         (ledger.best, ledger.leader, ledger.knee),
     )
-    return Ledger(ledger.spent + was * ended.nfev, ledger.tries + was, best, leader, knee)
+    share = None
+    if ctx.offer is not None:
+        cost = jnp.where(plan.member == _HOPPING, _hopping_cost(ctx), 1)
+        share = _hopping_share(plan, ended)
+    return Ledger(ledger.spent + was * ended.nfev * cost, ledger.tries + was, best, leader, knee, share)
+
+
+def _hopping_cost(ctx: Context) -> float:
+    return evals_per_step(ctx)
+
+
+def _hopping_share(plan: Plan, ended: Attempt) -> Array:
+    """It grows each time that a long attempt of another member fails to match basin hopping."""
+    ledger, share = plan.notes.ledger, plan.notes.ledger.hopping_share
+    has_gained = is_clearly_better(ended.best, ledger.best)
+    own = jnp.where(has_gained, jnp.maximum(share, _FIRST_HOPPING), share)
+    fell_short = is_clearly_better(ledger.best, ended.best, jnp.nan_to_num(ended.span, posinf=0))
+    is_outdone = (ledger.leader == _HOPPING) & (plan.member != _LOCAL) & (share > _LEAST_HOPPING)
+    other = jnp.where(is_outdone, jnp.minimum(P[3] * share, _MOST_HOPPING), share)
+    return jnp.where(plan.member == _HOPPING, own, jnp.where(fell_short, other, _LEAST_HOPPING))

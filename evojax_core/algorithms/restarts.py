@@ -18,7 +18,6 @@ from evojax_core.algorithms.succession import (
 )
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
-from evojax_core.core.domain import Domain
 from evojax_core.core.settings import count, part, positive
 from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, select
@@ -42,6 +41,10 @@ class _Restarting(_Succession):
         return self.algorithm.starts_proposed
 
     @property
+    def needs_derivatives(self) -> bool:  # type: ignore[override]
+        return self.algorithm.needs_derivatives
+
+    @property
     def rows(self) -> int:
         return self.algorithm.rows
 
@@ -58,7 +61,7 @@ class Restart(_Restarting):
 
     patience: float = positive(200.0)
 
-    def members(self, notes: Any, domain: Domain) -> tuple[Algorithm, ...]:
+    def members(self, notes: Any, ctx: Context) -> tuple[Algorithm, ...]:
         return (self.algorithm,)
 
     def first_plan(self, x0: Array, ctx: Context) -> Plan:
@@ -95,9 +98,9 @@ class IPOP(_Restarting):
         rungs = math.ceil(self.doublings / math.log2(_RUNG))
         return [self.rows * min(_RUNG**rung, 2**self.doublings) for rung in range(rungs + 1)]
 
-    def members(self, notes: Sizing, domain: Domain) -> tuple[Algorithm, ...]:
+    def members(self, notes: Sizing, ctx: Context) -> tuple[Algorithm, ...]:
         given = self.algorithm.sigma
-        sigma = notes.reach * (INITIAL_SHARE * domain.extent if given is None else given)
+        sigma = notes.reach * (INITIAL_SHARE * ctx.domain.extent if given is None else given)
         return tuple(
             self.algorithm.replace(pop_size=capacity, used=notes.size, sigma=sigma)
             for capacity in self._capacities

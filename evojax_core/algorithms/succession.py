@@ -5,7 +5,7 @@ as many rounds as it takes, so that a small search never pays for a large one.
 """
 
 import dataclasses
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -60,7 +60,7 @@ class _Succession(Algorithm):
     updates_from_part = True
     converges = False
 
-    def members(self, notes: Any, domain: Domain) -> tuple[Algorithm, ...]:
+    def members(self, notes: Any, ctx: Context) -> tuple[Algorithm, ...]:
         raise NotImplementedError
 
     def first_plan(self, x0: Array, ctx: Context) -> Plan:
@@ -68,6 +68,14 @@ class _Succession(Algorithm):
 
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         raise NotImplementedError
+
+    def begun(self, member: Algorithm, own: Any, inner: Context, ctx: Context) -> Any:
+        """A member's search as an attempt begins. `own` is what its last attempt left."""
+        return member.setup(inner)
+
+    def is_spent(self, member: Algorithm, own: Any, inner: Context) -> Any:
+        """Whether a member that follows derivatives has come to the end of its attempt."""
+        return member.has_converged(own, inner)
 
     def is_hopeless(self, plan: Plan, attempt: Attempt, x: Array, ctx: Context) -> Any:
         """Whether to give up an attempt before it converges. `x` is one of its last candidates."""
@@ -97,10 +105,19 @@ class _Succession(Algorithm):
     def wanted(self, search: Turns, ctx: Context) -> Array:
         return jnp.minimum(search.total - search.cursor, self.rows)
 
+    def wants_derivatives(self, search: Turns, ctx: Context) -> Any:
+        plan, inner = search.plan, self._inner(search.plan, search.attempt, ctx)
+        wishes = [
+            (plan.member == i) & member.wants_derivatives(search.searches[i], inner)
+            for i, member in enumerate(self.members(plan.notes, ctx))
+            if member.needs_derivatives
+        ]
+        return reduce(jnp.logical_or, wishes, False)
+
     def setup(self, ctx: Context) -> Turns:
         x0 = ctx.domain.inner_point(ctx.rng) if ctx.x0 is None else ctx.x0
         plan, attempt, zero = self.first_plan(x0, ctx), _new_attempt(ctx), jnp.int32(0)
-        team, inner = self.members(plan.notes, ctx.domain), self._inner(plan, attempt, ctx)
+        team, inner = self.members(plan.notes, ctx), self._inner(plan, attempt, ctx)
         # Each member is set up when its turn comes.
         shapes = jax.eval_shape(lambda: tuple(member.setup(inner) for member in team))
         searches = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
@@ -112,13 +129,13 @@ class _Succession(Algorithm):
         plan, inner = search.plan, self._inner(search.plan, search.attempt, ctx)
 
         def refill(member: Algorithm, held: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
-            own = when(inner.generation == 0, lambda _: member.setup(inner), held[0])
+            own = when(inner.generation == 0, lambda own: self.begun(member, own, inner, ctx), held[0])
             x, own = member.propose(own, inner)
             x = held[1].at[: len(x)].set(inner.domain.clip(x))
             return own, x, jnp.asarray(member.wanted(own, inner), jnp.int32)
 
         searches, x, total = list(search.searches), search.x, search.total
-        for i, member in enumerate(self.members(plan.notes, ctx.domain)):
+        for i, member in enumerate(self.members(plan.notes, ctx)):
             due = (plan.member == i) & (search.cursor == 0)
             searches[i], x, total = when(due, partial(refill, member), (searches[i], x, total))
         rows = lax.dynamic_slice_in_dim(x, search.cursor, self.rows)
@@ -159,10 +176,16 @@ class _Succession(Algorithm):
                 ),
             )
 
+        def descend(member: Algorithm, held: tuple[Any, Attempt]) -> tuple[Any, Attempt]:
+            """Its generation fits in one round, and it judges its own progress."""
+            own = member.update(held[0], x[: member.rows], scores[: member.rows], inner)
+            convergence = attempt.convergence.replace(converged=self.is_spent(member, own, inner))
+            return own, attempt.replace(generation=attempt.generation + 1, convergence=convergence)
+
         searches = list(search.searches)
-        for i, member in enumerate(self.members(plan.notes, ctx.domain)):
-            due = complete & (plan.member == i)
-            searches[i], attempt = when(due, partial(learn, member), (searches[i], attempt))
+        for i, member in enumerate(self.members(plan.notes, ctx)):
+            due, learning = complete & (plan.member == i), descend if member.needs_derivatives else learn
+            searches[i], attempt = when(due, partial(learning, member), (searches[i], attempt))
 
         stalled = attempt.generation - attempt.improved_at > plan.patience
         over = attempt.convergence.converged | stalled | self.is_hopeless(plan, attempt, x[0], ctx)

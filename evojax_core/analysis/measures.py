@@ -16,6 +16,9 @@ from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.transitions import EVALS_PER_DIMENSION
 
 
+_NOT_CLASSES = ("separable", "scalable", "benchmark", "cec2006")
+
+
 def characterize(
     algorithm: Algorithm | None,
     problems: Any,
@@ -68,8 +71,10 @@ def _trials(results: xr.Dataset) -> pd.DataFrame:
     }
     if "best_f" in results:
         measures["diagnosis"] = diagnose(results)
+    if not settings.get("gradient"):
+        results = results.drop_vars("njev", errors="ignore")
     frame = per_run(results, **measures)
-    classes = [tag for tag in problem["tags"] if tag not in ("separable", "scalable", "benchmark")]
+    classes = [tag for tag in problem["tags"] if tag not in _NOT_CLASSES]
     labels = about["labels"] | {"class": ", ".join(classes) or "other"}
     leading = {
         k: str(v) if isinstance(v, list | dict) else v for k, v in labels.items() if k not in frame
@@ -109,6 +114,8 @@ def _measures(runs: pd.DataFrame) -> dict[str, Any]:
         row[f"{name}_mean"], row[f"{name}_std"] = runs[name].mean(), _std(runs[name].to_numpy())
     row["cpem_solved"] = runs["cpem"][runs["solved"]].mean()
     row["ert"] = runs["runtime"].sum() / solved if solved else np.inf
+    if "njev" in runs:
+        row["njev_mean"] = runs["njev"].mean()
     row["fun_median"] = runs["fun"].median()
     if "diagnosis" in runs:
         row |= {name: int((runs["diagnosis"] == name).sum()) for name in DIAGNOSES[1:]}

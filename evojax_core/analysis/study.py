@@ -30,6 +30,7 @@ def study(
     runs: int = 25,
     seed: int = 0,
     tolerance: float | None = TOLERANCE,
+    gradient: bool = False,
     dtype: Any = None,
     device: Any = None,
     history: Any = _COARSE_HISTORY,
@@ -41,7 +42,8 @@ def study(
     """Sweep each algorithm on each problem, stopping runs within `tolerance` of a known optimum.
 
     A problem may be a pair `(problem, settings)` that changes the algorithms for it alone. The
-    i-th algorithm uses `seed + i`, so that samples are independent.
+    i-th algorithm uses `seed + i`, so that samples are independent. An evaluation with a
+    derivative tells far more than one without, so they are used only with `gradient=True`.
     """
     if tolerance is not None:
         tolerance = checks.real("tolerance", tolerance, 0)
@@ -52,7 +54,7 @@ def study(
             rules.setdefault(
                 "target", problem.optimum + (-tolerance if problem.maximize else tolerance)
             )
-        request = Request.of(problem, rules, None, dtype, history)
+        request = Request.of(problem, rules, None, dtype, history, gradient)
         for i, (label, algorithm) in enumerate(algorithms.items()):
             algorithm = request.chosen(algorithm).replace(**settings)
             names = {"algorithm": label, "problem": problem.name, "dim": problem.dim}

@@ -42,6 +42,7 @@ class _Repeat:
         self._was_alone = device.startswith("cpu") and SIDE_BY_SIDE not in device
         self._options = {key: self._settings[key] for key in ("seed", "x0", "dtype")}
         self._options |= self._settings["budget"] | {"progress": False}
+        self._options["gradient"] = self._settings.get("gradient", False)
         self._options["device"] = "cpu" if device.startswith("cpu") else jax.default_backend()
 
     @functools.cached_property

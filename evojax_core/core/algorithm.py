@@ -9,6 +9,7 @@ from jax import Array
 
 from evojax_core.core import checks, stepping, transitions
 from evojax_core.core.context import Context
+from evojax_core.core.derivatives import Derivatives, Offer
 from evojax_core.core.dtypes import limit, search_dtype
 from evojax_core.core.evaluation import Evaluation, as_numbers
 from evojax_core.core.ranking import Scores
@@ -52,6 +53,10 @@ class Algorithm(Settings):
     keeps_best: ClassVar[bool] = False
     # The dimensions at which a CPU runs it faster with its rows padded to whole vector registers.
     padded_dims: ClassVar[range] = range(0)
+    # Whether it cannot work without derivatives. The drivers then fall back on finite differences.
+    needs_derivatives: ClassVar[bool] = False
+    # What the result says when the run has converged.
+    convergence: ClassVar[str] = "the members have met, or their values no longer differ"
 
     def setup(self, ctx: Context) -> Any:
         """The search before any evaluation."""
@@ -106,6 +111,32 @@ class Algorithm(Settings):
         survivors = self.survivors(search)
         return best_row if survivors is None else survivors.x[survivors.scores.best()]
 
+    def differentiated_rows(self, offer: Offer, dim: int) -> int:
+        """For how many leading rows `update` finds derivatives in its context. 0 declines them."""
+        return self.rows if self.needs_derivatives else 0
+
+    def wants_derivatives(self, search: Any, ctx: Context) -> Any:
+        """Whether the present proposal needs them. If not, `update` must ignore what it finds."""
+        return self.needs_derivatives
+
+    def has_converged(self, search: Any, ctx: Context) -> Any:
+        """Its own verdict that it has nothing more to give, in a run that uses derivatives."""
+        return False
+
+    def local_optima(self, search: Any) -> Survivors | None:
+        """The distinct local optima that it has found, if it looks for any."""
+        return None
+
+    def with_refined(self, search: Any, x: Array, ctx: Context) -> Any:
+        """The search as if it had proposed `x`, to which local search has moved its candidates."""
+        if self.survivors(search) is None:
+            raise ValueError(
+                f"{type(self).__name__} learns from its own draws, so it cannot take in a refined "
+                "point. Memetic takes DE, JADE, SHADE, LSHADE, ES, GA, CMAES and SepCMAES. For "
+                "restarts, write Restart(Memetic(...))."
+            )
+        return search
+
     def init(
         self,
         key: Array,
@@ -115,18 +146,33 @@ class Algorithm(Settings):
         max_evals: Any = None,
         x0: Any = None,
         constrained: bool = True,
+        gradient: bool = False,
+        residuals: bool = False,
+        constraints: int = 0,
     ) -> State:
         """A state whose first `ask` gives the initial population. Nothing is evaluated.
 
-        `max_evals` caps the active rows. `x0` is a start point, or several. `constrained=False`
-        saves the work of tracking violations.
+        Args:
+            key: A JAX key, which fixes all the random numbers of the run.
+            space: A `(low, high)` pair for each coordinate, or a space.
+            dtype: By default, JAX's own.
+            max_evals: It caps the active rows.
+            x0: A start point, or several.
+            constrained: False saves the work of tracking violations.
+            gradient: Whether `tell` will get gradients. Local search implies it.
+            residuals: Whether `tell` will get residuals and their Jacobian instead.
+            constraints: For how many constraints `tell` will get values and their Jacobian.
         """
-        space = as_space(space)
+        space, offer = as_space(space), None
         dtype = search_dtype(dtype, space)
         x0 = None if x0 is None else space.encode(x0)
         max_evals = limit("max_evals", max_evals, low=1)
+        if gradient or residuals or constraints or self.needs_derivatives:
+            offer = Offer(checks.integer("constraints", constraints), int(residuals))
+            offer = offer if self.suited_to(space).differentiated_rows(offer, space.size) else None
         start = transitions.current(transitions.start)
-        return start(self, key, space.rounded(dtype), x0, max_evals, dtype, constrained)
+        constrained = constrained or bool(constraints)
+        return start(self, key, space.rounded(dtype), x0, max_evals, dtype, constrained, offer)
 
     def ask(self, state: State) -> tuple[Any, State]:
         """Candidates, along the leading axis. Asking again before `tell` repeats them."""
@@ -134,18 +180,81 @@ class Algorithm(Settings):
         arrays, state = stepping.make(transitions.current(transitions.ask), self, state)
         return space.assemble(arrays), state
 
-    def tell(self, state: State, fitness: Any, violation: Any = None) -> State:
-        """Learn from the candidates' objective values and their total constraint violations."""
+    def tell(
+        self,
+        state: State,
+        fitness: Any,
+        violation: Any = None,
+        *,
+        gradient: Any = None,
+        residuals: tuple[Any, Any] | None = None,
+        constraints: tuple[Any, Any] | None = None,
+    ) -> State:
+        """Learn from the results of the candidates. Each array has a row for each candidate.
+
+        Args:
+            state: The one that `ask` returned.
+            fitness: The objective values.
+            violation: The total constraint violations, which are 0 where a point is feasible.
+            gradient: The gradients of the objective, shaped like the candidates.
+            residuals: If `fitness` is their sum of squares, the residuals and their Jacobian, as
+                `jax.vmap(jax.jacfwd(fn))` gives it.
+            constraints: Their values, which are feasible at <= 0, and their Jacobian.
+        """
         shapes = _outline(state)
         if shapes.candidates is None:
             raise ValueError("tell needs the state that ask returned: x, state = alg.ask(state).")
+        if not isinstance(fitness, Evaluation):
+            if constraints is not None and violation is None:
+                violation = jnp.maximum(jnp.asarray(constraints[0]), 0)
+                violation = violation.reshape(len(violation), -1).sum(axis=1)
+            fitness = Evaluation(
+                _per_row("fitness", fitness, shapes),
+                _per_row("violation", violation, shapes),
+                self._derivatives(shapes, gradient, residuals, constraints),
+            )
         if violation is not None and shapes.best_violation is None:
             raise ValueError("tell got a violation, but init was given constrained=False.")
-        if not isinstance(fitness, Evaluation):
-            fitness = Evaluation(
-                _per_row("fitness", fitness, shapes), _per_row("violation", violation, shapes)
-            )
         return stepping.make(transitions.current(transitions.tell), self, state, fitness)[1]
+
+    def _derivatives(
+        self, state: State, gradient: Any, residuals: Any, constraints: Any
+    ) -> Derivatives | None:
+        """What `tell` was given, as flat rows."""
+        offer, space, rows = state.offer, state.domain.space, state.rows
+        if offer is None:
+            return None
+        given = {"gradient": gradient, "residuals": residuals, "constraints": constraints}
+        needed = ["residuals" if offer.residuals else "gradient"]
+        needed += ["constraints"] if offer.margins else []
+        if needed != [name for name, value in given.items() if value is not None]:
+            raise ValueError(
+                f"For this state, tell needs {'= and '.join(needed)}= and no other derivatives. "
+                "Which they are is chosen in init."
+            )
+
+        def flat(name: str, tree: Any, *leading: int) -> Any:
+            pieces = space.pieces(tree)
+            fits = sum(map(np.size, pieces)) == np.prod(leading) * space.size
+            if not fits or any(np.shape(piece)[0] != rows for piece in pieces):
+                raise ValueError(
+                    f"The derivatives in {name} must have the axes {leading}, and then the shape "
+                    f"of x; got {[np.shape(piece) for piece in pieces]}."
+                )
+            return space.from_tree(tree, leading)
+
+        if offer.residuals:
+            values = jnp.asarray(residuals[0]).reshape(rows, -1)
+            slopes = flat("residuals", residuals[1], *values.shape).mT
+            found = Derivatives.of_residuals(values, slopes, jnp)
+        else:
+            found = Derivatives(flat("gradient", gradient, rows))
+        if offer.margins:
+            jacobian = flat("constraints", constraints[1], rows, offer.margins)
+            margins = jnp.asarray(constraints[0]).reshape(rows, offer.margins)
+            found = found.replace(margins=margins, jacobian=jacobian)
+        used = self.suited_to(space).differentiated_rows(offer, space.size)
+        return found if used == rows else jax.tree.map(lambda leaf: leaf[:used], found)
 
 
 def members(algorithm: Algorithm, search: Any, x: Any, scores: Scores, count: Any) -> Survivors:

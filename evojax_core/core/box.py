@@ -116,6 +116,11 @@ class Box(Space):
         squeeze = partial(horizon.squeeze, lower=self.lower, upper=self.upper)
         return _on(self.endless, squeeze, _on(self.log, jnp.log, x))
 
+    def _stretched(self, flat: Array) -> Array:
+        """The units of the search in the user's."""
+        stretch = partial(horizon.stretch, lower=self.lower, upper=self.upper)
+        return _on(self.log, jnp.exp, _on(self.endless, stretch, flat))
+
     def limits(self) -> tuple[Array, Array]:
         lower, upper = self._attainable()
         # Half a unit more at each end gives the first and last integer their full share.
@@ -126,6 +131,9 @@ class Box(Space):
         if checks.is_traced(self):
             return [(-math.inf, math.inf)]
         return [(float(np.min(self.lower)), float(np.max(self.upper)))]
+
+    def extremes(self) -> np.ndarray:
+        return np.array([self.lower, self.upper])
 
     def corners(self) -> list[Any]:
         """The lowest and the highest point, as the user's own call would have them."""
@@ -143,13 +151,20 @@ class Box(Space):
         )
 
     def unpack(self, flat: Array) -> list[Array]:
-        x = _on(self.endless, partial(horizon.stretch, lower=self.lower, upper=self.upper), flat)
-        x = _on(self.integer, jnp.round, _on(self.log, jnp.exp, x))
+        x = _on(self.integer, jnp.round, self._stretched(flat))
         if self.log or self.integer or self.endless:
             x = jnp.clip(x, *self._attainable())
         if self.dim is None:
             x = x[..., 0].astype(int) if self.integer else x[..., 0]
         return [x]
+
+    def slopes(self, flat: Array) -> Array | None:
+        if not (self.log or self.endless):
+            return None
+        return jax.jvp(self._stretched, (flat,), (jnp.ones_like(flat),))[1]
+
+    def real(self) -> np.ndarray:
+        return ~np.broadcast_to(self.integer, self.size)
 
     def restore(self, values: np.ndarray) -> Any:
         if self.dim is None:

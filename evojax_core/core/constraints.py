@@ -33,6 +33,9 @@ class Constraint:
         return self.tolerance is None and bool(np.equal(self.lower, self.upper).any())
 
 
+Values = list[tuple[Constraint, Any]]  # each array that a constraint returned, after the constraint
+
+
 def equality(fn: Callable[..., Any], tolerance: float | None = None) -> Constraint:
     """The constraint that every value of `fn(x)` is zero, or true if it is a boolean.
 
@@ -82,33 +85,70 @@ def _itself(x: Any) -> Any:
     return x
 
 
-def measure(
-    constraints: Sequence[Constraint], x: Any, args: tuple[Any, ...], xp: Any
-) -> tuple[Any, Any]:
-    """How far `x` misses the constraints, computed with `xp`: NumPy or `jax.numpy`.
+def evaluated(constraints: Sequence[Constraint], x: Any, args: tuple[Any, ...], xp: Any) -> Values:
+    """What the constraints return at `x`, as arrays of `xp`: NumPy or `jax.numpy`."""
+    found = []
+    for constraint in constraints:
+        result = constraint.fn(own_copy(x), *(args if constraint.args is None else constraint.args))
+        pieces = [as_numbers(piece, xp) for piece in _pieces(result)]
+        if np.size(constraint.lower) > 1:
+            pieces = [_joined(pieces, len(constraint.lower), xp)]
+        found += [(constraint, values) for values in pieces]
+    return found
+
+
+def measure(found: Values, xp: Any) -> tuple[Any, Any]:
+    """How far these values miss their constraints.
 
     The result is the violation of all that have a known tolerance, and the gaps of the equalities
     whose tolerance follows their scale. `violation` joins the two.
     """
     excess, gaps = 0, []
-    for constraint in constraints:
-        result = constraint.fn(own_copy(x), *(args if constraint.args is None else constraint.args))
-        pieces = [as_numbers(piece, xp) for piece in _pieces(result)]
+    for constraint, values in found:
+        if values.dtype == bool:
+            excess += xp.sum(~values)
+            continue
         lower, upper = constraint.lower, constraint.upper
-        if np.size(lower) > 1:
-            pieces = [_joined(pieces, len(lower), xp)]
-        for values in pieces:
-            if values.dtype == bool:
-                excess += xp.sum(~values)
-                continue
-            beyond = _beyond(values, lower, upper, xp)
-            if constraint.tolerance is not None:
-                beyond = xp.maximum(beyond - constraint.tolerance, 0)
-            elif constraint.follows_scale:
-                gaps.append(xp.where(lower == upper, beyond, 0).ravel())
-                beyond = xp.where(lower == upper, 0, beyond)
-            excess += xp.sum(beyond)
+        beyond = _beyond(values, lower, upper, xp)
+        if constraint.tolerance is not None:
+            beyond = xp.maximum(beyond - constraint.tolerance, 0)
+        elif constraint.follows_scale:
+            gaps.append(xp.where(lower == upper, beyond, 0).ravel())
+            beyond = xp.where(lower == upper, 0, beyond)
+        excess += xp.sum(beyond)
     return excess, xp.concatenate(gaps) if gaps else np.zeros(0)
+
+
+def margins(found: Values, xp: Any) -> Any:
+    """The constraints as one-sided ones, which are smooth and hold where they are <= 0.
+
+    The two sides of `measure`'s gaps come last, and `tolerated` gives them their tolerances.
+    """
+    sides, offsets = [np.zeros(0, np.float32)], []
+    for constraint, values in found:
+        if values.dtype == bool:
+            sides.append(xp.where(values, -1.0, 1.0).ravel())
+            continue
+        shape = np.broadcast_shapes(values.shape, np.shape(constraint.lower))
+        values = xp.broadcast_to(values, shape).ravel()
+        lower, upper = (
+            np.broadcast_to(bound, shape).ravel() for bound in (constraint.lower, constraint.upper)
+        )
+        is_scaled = (lower == upper) & constraint.follows_scale
+        if constraint.follows_scale:
+            offsets.append(xp.where(is_scaled, values - np.where(is_scaled, upper, 0), 0))
+        for sign, bound in ((1, upper), (-1, lower)):
+            if (used := np.isfinite(bound) & ~is_scaled).any():
+                chosen = values if used.all() else values[used]
+                sides.append(sign * (chosen - bound[used]) - (constraint.tolerance or 0))
+    return xp.concatenate([*sides, *offsets, *(-offset for offset in offsets)])
+
+
+def tolerated(margins: Any, tolerances: Any, xp: Any) -> Any:
+    if tolerances is None:
+        return margins
+    exact = xp.zeros(len(margins) - 2 * len(tolerances), margins.dtype)
+    return margins - xp.concatenate([exact, tolerances, tolerances])
 
 
 def _pieces(result: Any) -> Iterator[Any]:

@@ -5,6 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core.derivatives import Derivatives, Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
@@ -24,6 +25,8 @@ class Context:
     best_row: Array  # so far; in `update`, this includes them too
     x0: Array | None = None  # the user's start points, in `setup` only
     best: Scores | None = None  # of `best_row`
+    offer: Offer | None = None  # None unless the run uses derivatives
+    derivatives: Derivatives | None = None  # of the leading candidates, in `update` only
 
     def unscored(self, n: int) -> Scores:
         """Scores that any evaluated candidate equals or beats."""

@@ -37,6 +37,16 @@ def _agreement(members: Survivors, domain: Domain) -> _Agreement:
     return _Agreement(met, jnp.all(gap <= _CLOSE * scale), tied)
 
 
+def is_same_point(a: Array, b: Array, domain: Domain) -> Array:
+    """Whether rows are as close as two descents into one optimum end, even into a flat one."""
+    size = jnp.minimum(abs(a) + abs(b), domain.width)
+    least = float(jnp.finfo(a.dtype).eps) ** 0.4 * jnp.minimum(domain.width, 1)
+    is_close = abs(a - b) <= 1e-3 * size + least
+    if (whole := domain.space.whole()).any():
+        is_close = jnp.where(whole, jnp.round(a) == jnp.round(b), is_close)
+    return jnp.all(is_close, axis=-1)
+
+
 class Convergence(Record):
     """The quick test by which a restart scheme ends one attempt and begins the next."""
 

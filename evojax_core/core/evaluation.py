@@ -5,19 +5,22 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from evojax_core.core.derivatives import Derivatives
 from evojax_core.core.tree import Record
 
 
 class Evaluation(Record):
     """The one record that goes from an objective to an algorithm's `update`.
 
-    The step handles it as a pytree with a row for each candidate, and `Scores`
-    extends it, so a new field reaches `update` and follows the survivors. A field that a problem
-    does not use is None, which adds nothing to a compiled program or to a saved state.
+    The step handles it as a pytree with a row for each candidate, and `Scores` extends it, so a
+    new field reaches `update` and follows the survivors. Only the derivatives do not follow them:
+    `update` finds those in its context. A field that a problem does not use is None, which adds
+    nothing to a compiled program or to a saved state.
     """
 
     value: Array
     violation: Array | None = None  # the total over the constraints; 0 where they all hold
+    derivatives: Derivatives | None = None  # of the leading rows, in the user's units
 
 
 class WrongResult(ValueError):

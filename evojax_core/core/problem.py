@@ -5,10 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
+
 from evojax_core.core import checks
 from evojax_core.core.constraints import Constraint, as_constraint
+from evojax_core.core.evaluation import one_number
 from evojax_core.core.settings import Settings, flag
 from evojax_core.core.spaces import as_space
+from evojax_core.core.squares import Squares
 from evojax_core.core.tree import map_in_order, static
 
 
@@ -19,18 +24,28 @@ class Host:
     fn: Callable[..., Any]
     executor: Executor | None = None
     vectorized: bool = False
+    gradient: Callable[..., Any] | bool = False
 
     def __call__(self, *args: Any) -> Any:
         return self.fn(*args)
 
 
 def host(
-    fn: Callable[..., Any], executor: Executor | None = None, vectorized: bool = False
+    fn: Callable[..., Any],
+    executor: Executor | None = None,
+    vectorized: bool = False,
+    *,
+    gradient: Callable[..., Any] | bool | None = None,
 ) -> Host:
     """Mark `fn` as plain Python: NumPy, a simulator, a subprocess.
 
-    It is called with NumPy candidates, one by one, on `executor` if there is one. With
-    `vectorized`, it gets a generation at once, a candidate in each row.
+    Args:
+        fn: It is called with NumPy candidates, one by one.
+        executor: A `concurrent.futures.Executor` on which to call it.
+        vectorized: Whether it gets a generation at once, with a candidate in each row.
+        gradient: A function that is called like `fn` and returns its gradient, shaped like `x`;
+            or True if `fn` returns the pair `(value, gradient)`. For residuals it is their
+            Jacobian, with a row for each residual.
     """
     if not callable(fn):
         raise TypeError(f"host needs a function, got {fn!r}.")
@@ -38,7 +53,9 @@ def host(
         raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}.")
     if executor is not None and vectorized:
         raise ValueError("A vectorized function gets a whole generation, so it takes no executor.")
-    return Host(fn, executor, checks.boolean("vectorized", vectorized))
+    if not (gradient is None or callable(gradient) or isinstance(gradient, bool)):
+        raise TypeError(f"gradient must be a function of x, or True; got {gradient!r}.")
+    return Host(fn, executor, checks.boolean("vectorized", vectorized), gradient or False)
 
 
 def unmarked(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,7 +70,8 @@ class Problem(Settings):
     at <= 0, or booleans that are feasible when true, and gets `args` if it needs more than `x`.
     scipy's constraints work too. `optimum` is the best value and `solutions` the points that reach
     it, if known. A `noisy` objective is called as `fn(x, key, *args)`, unless it is a `host`
-    function, which brings its own noise.
+    function, which brings its own noise. With `squares=Squares()`, `fn` returns residuals, and
+    their sum of squares is minimised.
     """
 
     fn: Callable[..., Any] = static()
@@ -67,6 +85,7 @@ class Problem(Settings):
     solutions: Any = None
     tags: tuple[str, ...] = static(())
     recipe: str = static("{}")  # as JSON, the config table that makes this problem again
+    squares: Squares | None = None
 
     def check(self) -> None:
         if not callable(self.fn):
@@ -79,6 +98,12 @@ class Problem(Settings):
                 raise ValueError(
                     "Constraints are called one by one, where the objective is called."
                 )
+            if isinstance(fn, Host) and fn.gradient:
+                raise ValueError("Only the objective takes a gradient, not a constraint.")
+        if not isinstance(self.squares, Squares | None):
+            raise TypeError(f"squares must be Squares(...), got {self.squares!r}.")
+        if self.squares is not None and self.maximize:
+            raise ValueError("A sum of squares is minimised, so it takes no maximize.")
         self._set(
             space=as_space(self.space),
             args=self._args_as_tuple(),
@@ -104,7 +129,14 @@ class Problem(Settings):
 
     def __call__(self, x: Any) -> Any:
         """The objective at `x`."""
-        return self.fn(x, *self.args)
+        result = self.fn(x, *self.args)
+        if isinstance(self.fn, Host) and self.fn.gradient is True:
+            result = result[0]
+        return result if self.squares is None else self.value_of(result, np if self.on_host else jnp)
+
+    def value_of(self, result: Any, xp: Any) -> Any:
+        """What `fn` returned for one candidate, as the one number to optimise."""
+        return one_number(result, xp) if self.squares is None else self.squares.total(result, xp)
 
     @property
     def dim(self) -> int:
@@ -124,6 +156,9 @@ class Problem(Settings):
                 "gets the whole candidate as x, a key only if it is traced and noisy=True, and "
                 "then each item of the tuple args."
             )
+        gradient = self.fn.gradient if isinstance(self.fn, Host) else None
+        if callable(gradient) and (mismatch := checks.signature_mismatch(gradient, len(given))):
+            raise TypeError(f"gradient is called with ({', '.join(given)}), but {mismatch}.")
 
     def bound_constraints(self) -> list[Constraint]:
         """Each constraint with its bounds, and with the problem's `args` if it needs them."""

@@ -48,6 +48,10 @@ class Scores(Evaluation):
     def __getitem__(self, index: Any) -> "Scores":
         return jax.tree.map(lambda field: field[index], self)
 
+    def only(self, mask: Array) -> "Scores":
+        """These scores where `mask` holds, and the worst possible elsewhere."""
+        return jax.tree.map(lambda field: jnp.where(mask, field, jnp.inf), self)
+
     @property
     def feasible(self) -> Array:
         """Finite, and within the constraints."""

@@ -38,6 +38,10 @@ class Space(Settings):
         """The least and the greatest number in each of `unpack`'s arrays, as far as is known."""
         raise NotImplementedError
 
+    def extremes(self) -> np.ndarray:
+        """The lowest and the highest flat row in the user's units."""
+        return np.outer([-np.inf, np.inf], np.ones(self.size))
+
     def whole_corners(self) -> list[list[Any]]:
         """Points like `unpack`'s, in NumPy, that show how far any whole coordinates range."""
         return []
@@ -72,8 +76,21 @@ class Space(Settings):
         """A flat row in the user's structure but in the search's units, as optimisers see it."""
         return flat
 
-    def from_tree(self, tree: Any) -> Array:
-        return tree
+    def pieces(self, tree: Any) -> list[Any]:
+        """The arrays of something in the user's structure that have flat coordinates, in order."""
+        return [tree]
+
+    def from_tree(self, tree: Any, leading: tuple[int, ...] = (), xp: Any = jnp) -> Any:
+        """The inverse of `as_tree`, for arrays that have these `leading` axes."""
+        return xp.concatenate([xp.asarray(p).reshape(*leading, -1) for p in self.pieces(tree)], -1)
+
+    def slopes(self, flat: Array) -> Array | None:
+        """The derivative of `values` by each real coordinate, or None if they are all 1."""
+        return None
+
+    def real(self) -> np.ndarray:
+        """Which flat coordinates are real numbers, with respect to which a function has a slope."""
+        return np.full(self.size, self.kind in ("box", "unbounded"))
 
     def restore(self, values: np.ndarray) -> Any:
         """One row of `values` in the user's structure, as NumPy."""

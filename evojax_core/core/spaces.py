@@ -37,6 +37,9 @@ class NamedBoxes(Space):
     def ranges(self) -> list[tuple[float, float]]:
         return [box.ranges()[0] for box in self.boxes]
 
+    def extremes(self) -> np.ndarray:
+        return np.hstack([box.extremes() for box in self.boxes])
+
     def whole_corners(self) -> list[list[Any]]:
         corners = zip(*(box.corners() for box in self.boxes))
         return list(map(list, corners)) if any(box.integer for box in self.boxes) else []
@@ -53,8 +56,17 @@ class NamedBoxes(Space):
     def as_tree(self, flat: Array) -> dict[str, Array]:
         return self.assemble([piece for _, piece in self._split(flat)])
 
-    def from_tree(self, tree: Any) -> Array:
-        return jnp.concatenate([tree[name] for name in self.names])
+    def pieces(self, tree: Any) -> list[Any]:
+        if not isinstance(tree, Mapping) or set(tree) != set(self.names):
+            raise ValueError(f"Expected a dict with the keys {list(self.names)}, got {tree!r}.")
+        return [tree[name] for name in self.names]
+
+    def slopes(self, flat: Array) -> Array | None:
+        found = [(box.slopes(piece), piece) for box, piece in self._split(flat)]
+        return jnp.concatenate([jnp.ones_like(x) if s is None else s for s, x in found], axis=-1)
+
+    def real(self) -> np.ndarray:
+        return np.concatenate([box.real() for box in self.boxes])
 
     def _split(self, flat: Any) -> list[tuple[Box, Any]]:
         ends = np.cumsum([box.size for box in self.boxes])

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.core import checks
+from evojax_core.core.derivatives import Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.ranking import Scores
 from evojax_core.core.tree import Record, static
@@ -35,6 +36,10 @@ class State(Record):
     count: Array  # how many leading rows of the last `ask` count
     candidates: Array | None  # only between `ask` and `tell`
     rows: int = static()
+    # The rest are None unless the run uses derivatives.
+    offer: Offer | None = static(None)
+    differentiated: Array | None = None  # how many leading rows of the last `ask` need theirs
+    njev: Array | None = None
 
     source: ClassVar[Any] = None
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core.context import Context
+from evojax_core.core.derivatives import Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.platform import materialize
@@ -77,10 +78,18 @@ def _context(state: State, part: int) -> Context:
         constrained,
         state.best_row,
         best=state.best,
+        offer=state.offer,
     )
 
 
-@partial(jax.jit, static_argnames=("dtype", "constrained"))
+def has_converged(algorithm: "Algorithm", state: State) -> Any:
+    """The algorithm's own verdict on a state that `tell` returned."""
+    if state.offer is None:  # only those that use derivatives have one, so this saves the tracing
+        return False
+    return _bound(algorithm, state.domain).has_converged(state.search, _context(state, UPDATE))
+
+
+@partial(jax.jit, static_argnames=("dtype", "constrained", "offer"))
 def start(
     algorithm: "Algorithm",
     key: Array,
@@ -89,6 +98,7 @@ def start(
     max_evals: Array,
     dtype: np.dtype,
     constrained: bool,
+    offer: Offer | None = None,
 ) -> State:
     domain = Domain.of(space, dtype)
     algorithm = _bound(algorithm, domain)
@@ -110,6 +120,8 @@ def start(
         rows=algorithm.rows,
         candidates=None,
     )
+    if offer is not None:
+        state = state.replace(offer=offer, differentiated=jnp.int32(0), njev=zero)
     if x0 is not None:
         x0 = domain.clip(x0.astype(dtype))
     elif not domain.bounded:
@@ -132,6 +144,9 @@ def ask(algorithm: "Algorithm", state: State) -> tuple[list[Array], State]:
         # A model's candidates are better written straight into their leaves.
         x = materialize(x) if ctx.domain.bounded else x
         state = state.replace(search=search, candidates=x, count=count.astype(jnp.int32))
+        if state.offer is not None and state.offer.is_exact:
+            most = jnp.minimum(state.count, algorithm.differentiated_rows(state.offer, ctx.domain.dim))
+            state = state.replace(differentiated=most * algorithm.wants_derivatives(search, ctx))
     assert state.candidates is not None
     return state.domain.space.unpack(state.candidates), state
 
@@ -144,7 +159,7 @@ def tell(algorithm: "Algorithm", state: State, evaluation: Evaluation) -> tuple[
     if state.best_violation is not None:
         violation = jnp.zeros_like(fitness) if violation is None else violation.astype(dtype)
     scores = Scores.from_evaluation(
-        evaluation.replace(value=fitness, violation=violation), state.active
+        evaluation.replace(value=fitness, violation=violation, derivatives=None), state.active
     )
 
     # The first evaluations always give a best, so that `best_f` is the objective at `best_x`.
@@ -167,6 +182,13 @@ def tell(algorithm: "Algorithm", state: State, evaluation: Evaluation) -> tuple[
     )
 
     ctx = _context(state, UPDATE)
+    if (derivatives := evaluation.derivatives) is not None:
+        derivatives = jax.tree.map(lambda leaf: leaf.astype(dtype), derivatives)
+        if derivatives.gradient is not None:
+            slopes = state.domain.space.slopes(x[: len(derivatives.gradient)])
+            derivatives = derivatives if slopes is None else derivatives.rescaled(slopes)
+            state = state.replace(njev=state.njev + jnp.minimum(state.differentiated, state.count))
+        ctx = dataclasses.replace(ctx, derivatives=derivatives)
     search = algorithm.update(state.search, x, scores, ctx)
     if not algorithm.updates_from_part:
         search = select(state.count == algorithm.wanted(state.search, ctx), search, state.search)

@@ -116,8 +116,8 @@ class Unbounded(Space):
         pairs = zip(self.structure.flatten_up_to(tree), self.layout)
         return [(leaf, slot) for leaf, slot in pairs if isinstance(slot, jax.ShapeDtypeStruct)]
 
-    def from_tree(self, tree: Any) -> Array:
-        return jnp.concatenate([leaf.ravel() for leaf, _ in self._searched_in(tree)])
+    def pieces(self, tree: Any) -> list[Any]:
+        return [leaf for leaf, _ in self._searched_in(tree)]
 
     def encode(self, x: Any) -> Array:
         return jnp.hstack([as_rows(leaf, slot.shape) for leaf, slot in self._searched_in(x)])

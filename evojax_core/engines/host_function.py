@@ -4,21 +4,26 @@ import contextlib
 import functools
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from evojax_core.core import constraints
+from evojax_core.core.derivatives import Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import WrongResult, as_numbers, one_number
 from evojax_core.core.problem import Host, Problem
 from evojax_core.core.space import Space
+from evojax_core.core.squares import Squares
+from evojax_core.core.tree import own_copy
 from evojax_core.engines.engine import Halt
+from evojax_core.engines.host_derivatives import HostConstraints, HostDerivatives
 from evojax_core.tracing.precision import precision
 
-# For each candidate, its value and its violation, or None while it has not been evaluated.
-Results = list[tuple[float, float] | None]
+# For each candidate, its value and its violation, and then an array if derivatives were wanted of
+# it. It has None while it has not been evaluated.
+Results = list[tuple[Any, ...] | None]
 
 
 class HostFunction:
@@ -27,42 +32,78 @@ class HostFunction:
     def __init__(self, problem: Problem, dtype: np.dtype) -> None:
         self.marked = problem.fn if isinstance(problem.fn, Host) else Host(problem.fn)
         self._problem, self._dtype = problem, dtype
-        self._constraints = problem.bound_constraints()
-        # Each is shown every batch of candidates, with the results that it has.
+        # Each is shown every batch of candidates, with the values and violations that it has.
         self.observers: list[Callable[[list[np.ndarray], Results], None]] = []
+
+    def offer(self, is_allowed: bool) -> Offer:
+        """What it can give beside its value. `is_allowed` says whether its gradient may be used."""
+        margins, squares = 0, self._problem.squares
+        if self._constraints.bound:
+            margins = len(self._constraints.margins(self._test_points()[1]))
+        is_exact = is_allowed and bool(self.marked.gradient)
+        # Only the weights tell how many residuals there are before the function has been called.
+        has_weights = squares is not None and np.ndim(squares.weights)
+        residuals = len(squares.weights) if has_weights else int(is_exact and squares is not None)  # type: ignore[union-attr]
+        return Offer(margins, residuals, is_exact, numbers=residuals * self._problem.dim)
 
     def evaluate(self, arrays: list[np.ndarray]) -> np.ndarray:
         """A row of value and violation for each candidate."""
         results: Results = [None] * len(arrays[0])
-        self._fill(arrays, results, Halt())
+        self._fill(arrays, results, Halt(), None, 0)
         return np.array(results, float)
 
-    def fill(self, arrays: list[np.ndarray], results: Results, halt: Halt) -> None:
-        """Enter the missing `results` as they come, so that an exception or a halt loses none."""
+    def returned(self, points: list[Any]) -> list[Any]:
+        """What the function itself returns at these points, which have the user's structure."""
+        call = _Call(self.marked.fn, self.marked.gradient, self._problem.args).result
+        if self.marked.vectorized:
+            return list(call(jax.tree.map(lambda *leaves: np.array(leaves), *points)))
+        return list((self.marked.executor.map if self.marked.executor else map)(call, points))
+
+    def fill(
+        self,
+        arrays: list[np.ndarray],
+        results: Results,
+        halt: Halt,
+        offer: Offer | None = None,
+        differentiated: int = 0,
+    ) -> None:
+        """Enter the missing `results` as they come, so that an exception or a halt loses none.
+
+        The first `differentiated` of them get the derivatives of `offer` too.
+        """
         try:
-            self._fill(arrays, results, halt)
+            self._fill(arrays, results, halt, offer, differentiated)
         finally:
             for observe in self.observers:
-                observe(arrays, results)
+                observe(arrays, [result and result[:2] for result in results])
 
-    def _fill(self, arrays: list[np.ndarray], results: Results, halt: Halt) -> None:
+    def _fill(
+        self,
+        arrays: list[np.ndarray],
+        results: Results,
+        halt: Halt,
+        offer: Offer | None,
+        differentiated: int,
+    ) -> None:
         missing = [i for i, result in enumerate(results) if result is None]
         if not missing:
             return
-        given = self._problem.args, self._constraints, self._tolerances
-        if self.marked.vectorized:
-            constrained = self._candidates(arrays) if self._constraints else []
-            violations = [_violation(*given, x) for x in constrained] or [0.0] * len(results)
-            results[:] = zip(self._vectorized(arrays), violations)
+        problem, marked, derivatives = self._problem, self.marked, None
+        if offer is not None and differentiated:
+            derivatives = HostDerivatives(offer, problem.space, problem.squares)
+        call = _Call(
+            marked.fn, marked.gradient, problem.args, problem.squares, self._constraints, derivatives
+        )
+        if marked.vectorized:
+            results[:] = self._vectorized(call, arrays, differentiated)
             return
         candidates = self._candidates(arrays)
-        evaluate = functools.partial(_evaluate_one, self.marked.fn, *given)
-        if self.marked.executor is not None:
-            wanted = {i: candidates[i] for i in missing}
-            _fill_in_parallel(self.marked.executor, evaluate, wanted, results, halt)
+        if marked.executor is not None:
+            wanted = {i: (candidates[i], i < differentiated) for i in missing}
+            _fill_in_parallel(marked.executor, call, wanted, results, halt)
         else:
             for i in missing:
-                results[i] = evaluate(candidates[i])
+                results[i] = call(candidates[i], i < differentiated)
                 if halt.requested():
                     return
 
@@ -71,31 +112,88 @@ class HostFunction:
         columns = [a.tolist() if a.ndim == 1 and a.dtype.kind == "i" else a.copy() for a in arrays]
         return [self._problem.space.assemble(list(row)) for row in zip(*columns)]
 
-    def _vectorized(self, arrays: list[np.ndarray]) -> list[float]:
-        batch = self._problem.space.assemble([array.copy() for array in arrays])
-        values = self.marked.fn(batch, *self._problem.args)
+    def _vectorized(self, call: "_Call", arrays: list[np.ndarray], differentiated: int) -> Results:
+        space, rows = self._problem.space, len(arrays[0])
+        batch = space.assemble([array.copy() for array in arrays])
+        values, slopes = call.result_and_slopes(batch, differentiated > 0)
         if isinstance(values, list | tuple):  # NumPy would drop the mask of an item
             values = [as_numbers(value, np) for value in values]
         values = as_numbers(np.nan if values is None else values, np)
-        if values.shape != (len(arrays[0]),):
+        if values.shape[:1] != (rows,) or (values.ndim > 1 and call.squares is None):
+            shape, each = (f"({rows}, residuals)", "row") if call.squares else (f"({rows},)", "value")
             raise WrongResult(
-                f"A vectorized objective must return shape ({len(arrays[0])},), one value for each "
+                f"A vectorized objective must return shape {shape}, one {each} for each "
                 f"candidate; got {values.shape}."
             )
-        return values.astype(float).tolist()
+        is_plain = not (differentiated or call.squares or self._constraints.bound)
+        if is_plain:
+            return [(value, 0.0) for value in values.astype(float).tolist()]
 
-    @functools.cached_property
-    def _tolerances(self) -> np.ndarray | None:
-        equalities = [each for each in self._constraints if each.follows_scale]
-        if not equalities:
-            return None
+        def slopes_of(i: int) -> Any:
+            return jax.tree.map(lambda leaf: leaf[i], slopes, is_leaf=lambda n: type(n) is list)
+
+        return [
+            call.read(x, values[i], slopes_of(i), i < differentiated)
+            for i, x in enumerate(self._candidates(arrays))
+        ]
+
+    def _test_points(self) -> list[Any]:
         with precision(self._dtype):
             arrays = _test_points(self._problem.space.rounded(self._dtype), self._dtype)
-        gaps = [
-            constraints.measure(equalities, x, self._problem.args, np)[1]
-            for x in self._candidates(jax.device_get(arrays))
-        ]
-        return constraints.tolerances(np.array(gaps), np)
+        return self._candidates(jax.device_get(arrays))
+
+    @functools.cached_property
+    def _constraints(self) -> HostConstraints:
+        bound, args = self._problem.bound_constraints(), self._problem.args
+        equalities = HostConstraints([each for each in bound if each.follows_scale], args)
+        if not equalities.bound:
+            return HostConstraints(bound, args)
+        gaps = [constraints.measure(equalities.values(x), np)[1] for x in self._test_points()]
+        return HostConstraints(bound, args, constraints.tolerances(np.array(gaps), np))
+
+
+class _Call(NamedTuple):
+    """One evaluation. It goes to the executor's workers, so it holds only what they need."""
+
+    fn: Any
+    gradient: Any
+    args: tuple[Any, ...]
+    squares: Squares | None = None
+    limits: HostConstraints = HostConstraints([], ())
+    derivatives: HostDerivatives | None = None
+
+    def __call__(self, x: Any, is_differentiated: bool) -> tuple[Any, ...]:
+        violation = self.limits.violation(x)
+        result, slopes = self.result_and_slopes(own_copy(x) if is_differentiated else x, is_differentiated)
+        return self.read(x, result, slopes, is_differentiated, violation)
+
+    def result(self, x: Any) -> Any:
+        return self.result_and_slopes(x, False)[0]
+
+    def result_and_slopes(self, x: Any, is_differentiated: bool) -> tuple[Any, Any]:
+        if self.gradient is True:
+            pair = self.fn(x, *self.args)
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise WrongResult(
+                    "With gradient=True, the objective must return the pair (value, gradient), "
+                    f"got {type(pair).__name__}."
+                )
+            return pair[0], pair[1]
+        if is_differentiated and self.derivatives and self.derivatives.offer.is_exact:
+            return self.fn(own_copy(x), *self.args), self.gradient(x, *self.args)
+        return self.fn(x, *self.args), None
+
+    def read(
+        self, x: Any, result: Any, slopes: Any, is_differentiated: bool, violation: Any = None
+    ) -> tuple[Any, ...]:
+        violation = self.limits.violation(x) if violation is None else violation
+        if self.squares is None and not is_differentiated:
+            return result if isinstance(result, float) else float(one_number(result, np)), violation
+        with np.errstate(all="ignore"):  # a residual that overflows is a failure like any other
+            value = one_number(result, np) if self.squares is None else self.squares.total(result, np)
+            if self.derivatives is None or not is_differentiated:
+                return float(value), violation
+            return float(value), violation, self.derivatives.numbers(x, result, slopes, self.limits)
 
 
 @functools.partial(jax.jit, static_argnames="dtype")
@@ -109,8 +207,8 @@ def _fill_in_parallel(
     """Results are entered by their place, so the number of workers changes nothing."""
     futures, is_patient = {}, True
     try:
-        for i, x in candidates.items():
-            futures[i] = executor.submit(evaluate, x)
+        for i, given in candidates.items():
+            futures[i] = executor.submit(evaluate, *given)
         for i, future in futures.items():
             results[i] = future.result()
             if halt.requested():
@@ -125,13 +223,3 @@ def _fill_in_parallel(
             with contextlib.suppress(Exception):
                 if (is_patient or futures[i].done()) and futures[i].exception() is None:
                     results[i] = futures[i].result()
-
-
-def _evaluate_one(fn: Any, args: Any, bound: Any, tolerances: Any, x: Any) -> tuple[float, float]:
-    violation = _violation(args, bound, tolerances, x) if bound else 0.0
-    value = fn(x, *args)
-    return value if isinstance(value, float) else float(one_number(value, np)), violation
-
-
-def _violation(args: Any, bound: Any, tolerances: Any, x: Any) -> float:
-    return float(constraints.violation(*constraints.measure(bound, x, args, np), tolerances, np))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,8 +11,10 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.derivatives import Derivatives
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.packing import Packing
+from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.engines import compiler, devices
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
@@ -53,11 +56,12 @@ class HostEngine(Engine):
                 )
         while True:
             status, *candidates = tile.carry.arrays[: steps.offered]
-            count, generation, stop = np.asarray(status).tolist()
+            count, generation, stop, *differentiated = np.asarray(status).tolist()
             if stop != Stop.running or generation >= until:
                 break
             results = tile.carry.results = tile.carry.results or [None] * count
-            self._function.fill([np.asarray(a)[:count] for a in candidates], results, halt)
+            arrays = [np.asarray(array)[:count] for array in candidates]
+            self._function.fill(arrays, results, halt, self._job.offer, *differentiated)
             if None in results:
                 break
             tile.carry = self._told(tile.carry, results)
@@ -68,11 +72,21 @@ class HostEngine(Engine):
 
     def _told(self, asked: _Round, results: Any) -> _Round:
         """The next round, after these results of the leading candidates."""
-        # One array, since each costs time in a call: values, violations, and how many there are.
-        table = np.zeros((3, len(asked.arrays[1])), self._job.dtype)
+        # One array, since each costs time in a call.
+        table = np.zeros(self._steps.table.shape, self._job.dtype)
         with np.errstate(over="ignore"), jax.enable_x64(self.program.x64):
-            table[:2, : len(results)], table[2, 0] = np.array(results).T, len(results)
+            table[0, 0], table[1:, : len(results)] = len(results), self._joined(results).T
             return _Round(self._steps.exchange(asked.arrays[self._steps.offered :], table))
+
+    def _joined(self, results: Any) -> np.ndarray:
+        """A row for each result: its value, its violation and its derivatives, or else zeros."""
+        width = self._steps.table.shape[0] - 1
+        if self._job.offer is None:
+            return np.array(results, float).reshape(-1, width)
+        rows = np.zeros((len(results), width))
+        for row, result in zip(rows, results):
+            row[:2], row[2:] = result[:2], result[2] if result[2:] else 0
+        return rows
 
     def conclude(self, tile: Tile, device: Any) -> Report | None:
         """What was evaluated of a generation that was cut short still counts."""
@@ -110,13 +124,16 @@ class HostEngine(Engine):
     def checkpoint(self, tile: Tile) -> dict[str, np.ndarray] | None:
         if tile.carry is None or not (tile.carry.is_told or any(tile.carry.results)):
             return None  # so that a function which fails at once leaves the folder free
-        paid = [(0, 0, 0) if result is None else (1, *result) for result in tile.carry.results]
-        return numbered(tile.carry.arrays) | {"paid": np.array(paid, float)}
+        results = tile.carry.results
+        is_paid = [result is not None for result in results]
+        paid = np.column_stack([is_paid, self._joined([result or (0, 0) for result in results])])
+        return numbered(tile.carry.arrays) | {"paid": paid}
 
     def restored(self, arrays: dict[str, np.ndarray], runs: int) -> Any:
         self.prepare(devices.local_devices()[0])
         carry, paid = unnumbered(arrays, self._steps.shapes), arrays.get("paid", ())
-        return carry and _Round(carry, [(row[1], row[2]) if row[0] else None for row in paid])
+        rows = [(row[1], row[2], row[3:])[: min(len(row) - 1, 3)] if row[0] else None for row in paid]
+        return carry and _Round(carry, rows)
 
 
 class _Steps:
@@ -128,8 +145,11 @@ class _Steps:
         offer, whole = jax.eval_shape(self._first, *given)
         self.offered, self._packing = len(offer), Packing(whole)
         self.shapes = offer + self._packing.shapes
-        table = jax.ShapeDtypeStruct((3, len(offer[1])), program.numbers.dtype)
-        exchange = jax.jit(self._exchange).lower(self._packing.shapes, table)
+        # How many results there are, their values, their violations, and then any derivatives.
+        fields = _derivative_shapes(whole[2].state).values()
+        height = 3 + sum(map(math.prod, fields))
+        self.table = jax.ShapeDtypeStruct((height, len(offer[1])), program.numbers.dtype)
+        exchange = jax.jit(self._exchange).lower(self._packing.shapes, self.table)
         self.exchange = compiler.compile_for(device, exchange, program.step_bytes)
         begin = jax.jit(self._begin).lower(*given)
         self.begin = compiler.compile_for(device, begin, program.step_bytes)
@@ -140,8 +160,10 @@ class _Steps:
         run = job.ask(algorithm, run)
         state = run.state
         assert state.candidates is not None
-        status = jnp.stack([state.count, state.generation, run.stop])
-        return [status, *job.space.unpack(state.candidates)], (inputs, numbers, run)
+        status = [state.count, state.generation, run.stop]
+        if state.offer is not None:  # finite differences need the residuals of every candidate
+            status.append(state.differentiated if state.offer.is_exact else state.count)
+        return [jnp.stack(status), *job.space.unpack(state.candidates)], (inputs, numbers, run)
 
     def _first(self, inputs: list[Array], numbers: Array, key: Array) -> tuple[list[Array], Any]:
         job, algorithm = self._program.unflatten(inputs, numbers)
@@ -154,8 +176,12 @@ class _Steps:
     def _exchange(self, packed: list[Array], table: Array) -> list[Array]:
         inputs, numbers, run = self._packing.unpack(packed)
         job, algorithm = self._program.unflatten(inputs, numbers)
-        run = run.replace(state=run.state.replace(count=table[2, 0].astype(jnp.int32)))
-        run = job.note(algorithm, job.tell(algorithm, run, _evaluation(job, table)))
+        run = run.replace(state=run.state.replace(count=table[0, 0].astype(jnp.int32)))
+        evaluation = _evaluation(job, table[1:])
+        if job.offer is not None:
+            rows = table[3:, : algorithm.differentiated_rows(job.offer, job.space.size)].T
+            evaluation = evaluation.replace(derivatives=_derivatives(rows, run.state))
+        run = job.note(algorithm, job.tell(algorithm, run, evaluation))
         offer, whole = self._ask(inputs, numbers, run)
         return offer + self._packing.pack(whole)
 
@@ -169,3 +195,15 @@ class _Steps:
 
 def _evaluation(job: "Job", table: Array) -> Evaluation:
     return Evaluation(table[0], table[1] if job.constrained else None)
+
+
+def _derivative_shapes(state: State) -> dict[str, tuple[int, ...]]:
+    return {} if state.offer is None else Derivatives.shapes(state.offer, state.domain.dim)
+
+
+def _derivatives(rows: Array, state: State) -> Derivatives:
+    """From rows that hold the fields end to end."""
+    fields, start = {}, 0
+    for name, shape in _derivative_shapes(state).items():
+        fields[name] = rows[:, start : (start := start + math.prod(shape))].reshape(-1, *shape)
+    return Derivatives(**fields)

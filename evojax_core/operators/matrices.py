@@ -1,4 +1,4 @@
-"""The linear algebra of CMA-ES.
+"""The linear algebra of CMA-ES and of the local methods.
 
 On a CPU, small matrices are worked in plain array operations. A library call would cost more than
 their arithmetic, and would keep XLA from making the whole loop one kernel.
@@ -7,12 +7,14 @@ their arithmetic, and would keep XLA from making the whole loop one kernel.
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
 from evojax_core.core.platform import by_platform, materialize
 from evojax_core.core.tree import matmul
 
 _SMALL = 40 if jax.__version_info__ >= (0, 11) else 16  # JAX 0.10 never makes that one kernel
 _LANES = 16
+_SMALL_SYSTEM = 24
 
 
 def product(a: Array, b: Array) -> Array:
@@ -57,6 +59,45 @@ def _by_elimination(matrix: Array, v: Array) -> tuple[Array, Array]:
     table = _in_whole_vectors(jnp.hstack([matrix, v[:, None]]))
     table = lax.fori_loop(jnp.int32(0), jnp.int32(n), eliminate, table)
     return jnp.triu(table[:, :n]).T, table[:, n]
+
+
+def times(matrix: Array, v: Array) -> Array:
+    return jnp.sum(matrix * v, axis=1)
+
+
+def gram(rows: Array, weights: Array) -> Array:
+    """The weighted sum of each row's outer product with itself."""
+    if rows.shape[1] > _SMALL:
+        return matmul(rows.T * weights, rows)
+    return jnp.sum((weights[:, None] * rows)[:, :, None] * rows[:, None, :], axis=0)
+
+
+def solve_positive(matrix: Array, v: Array) -> Array:
+    """`matrix^-1 v`, for a positive definite matrix. It suits `vmap`."""
+    if len(v) <= _SMALL_SYSTEM:
+        return _by_gauss_jordan(matrix, v)
+    # On a CPU, LAPACK's batched calls wait on XLA's thread pool, and can deadlock it.
+    return by_platform(matrix, v, cpu=sequential_vmap(_by_cholesky), wide=_by_cholesky)
+
+
+def _by_cholesky(matrix: Array, v: Array) -> Array:
+    return jax.scipy.linalg.cho_solve((lax.linalg.cholesky(matrix), True), v)
+
+
+def _by_gauss_jordan(matrix: Array, v: Array) -> Array:
+    n = len(v)
+    row = jnp.arange(n, dtype=jnp.int32)[:, None]
+
+    def eliminate(k: Array, table: Array) -> Array:
+        pivot, column = (
+            lax.dynamic_index_in_dim(table, k, axis, allow_negative_indices=False) for axis in (0, 1)
+        )
+        pivot, column = materialize(
+            (pivot / lax.dynamic_index_in_dim(pivot, k, 1, allow_negative_indices=False), column)
+        )
+        return jnp.where(row == k, pivot, table - column * pivot)
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(n), eliminate, jnp.hstack([matrix, v[:, None]]))[:, n]
 
 
 def thin_qr(tall: Array) -> tuple[Array, Array]:

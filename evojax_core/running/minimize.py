@@ -23,6 +23,7 @@ from evojax_core.running import results
 from evojax_core.running.placement import placed, suits_accelerator
 from evojax_core.running.progress import Progress, runs_done
 from evojax_core.running.request import Request
+from evojax_core.running.step import OPTIMA
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -33,7 +34,7 @@ _REASONS = {
     Stop.max_evals: "Used all the evaluations allowed.",
     Stop.max_generations: "Ran all the generations allowed.",
     Stop.stall: "Stalled: the best value stopped improving.",
-    Stop.converged: "Converged: the members have met, or their values no longer differ.",
+    Stop.converged: "Converged: {convergence}.",
     Stop.callback: "Stopped by the callback.",
     Stop.max_time: "Ran out of time.",
     Stop.interrupted: "Interrupted.",
@@ -41,8 +42,21 @@ _REASONS = {
 
 
 @dataclasses.dataclass(frozen=True)
+class Optimum:
+    """A local optimum: its point, and the objective there."""
+
+    x: Any
+    fun: float
+
+
+@dataclasses.dataclass(frozen=True)
 class Result:
-    """`fun` is the objective at `x`, and `nfail` counts evaluations that were not finite."""
+    """What `minimize` found.
+
+    `fun` is the objective at `x`. `nfev` counts the points evaluated, `njev` those at which exact
+    derivatives were computed too, and `nfail` those that were not finite. `optima` begins with the
+    answer, and goes on with the best of the other local optima in which descents have settled.
+    """
 
     x: Any
     fun: float
@@ -59,6 +73,8 @@ class Result:
     device: str
     algorithm: Algorithm = dataclasses.field(repr=False)
     history: "xr.Dataset | None" = dataclasses.field(default=None, repr=False)
+    njev: int = 0
+    optima: list[Optimum] = dataclasses.field(default_factory=list, repr=False)
 
 
 def minimize(
@@ -70,6 +86,7 @@ def minimize(
     constraints: Any = None,
     maximize: bool = False,
     noisy: bool = False,
+    gradient: bool = True,
     x0: Any = None,
     seed: int = 0,
     run: int = 0,
@@ -91,6 +108,7 @@ def minimize(
         constraints: A function of `x` that is feasible at <= 0, one of scipy's, or a list of them.
         maximize: Whether to look for the largest value.
         noisy: Whether `fn` is random. A traced one is then called as `fn(x, key, *args)`.
+        gradient: Whether derivatives may be used: JAX's, or those that `host` was given.
         x0: A start point, or several. Without noise, the answer is never worse than any of them.
         seed: With `run`, it fixes the random numbers.
         run: The result is that of this run in any sweep with the same seed, bit for bit on a CPU.
@@ -118,7 +136,7 @@ def minimize(
         callback = functools.partial(_by_scipys_keyword, callback)
     key = [checks.integer("seed", seed, 0, MAX_SEED), checks.integer("run", run, 0, MAX_SEED)]
     problem = _problem(fn, _as_long_as(x0, bounds), args, constraints, maximize, noisy)
-    request = Request.of(problem, budgets, x0, dtype, history)
+    request = Request.of(problem, budgets, x0, dtype, history, gradient)
     algorithm = request.chosen(algorithm)
     with placed(device, [suits_accelerator(request, algorithm, runs=1)]):
         return _solve(request, algorithm, key, callback, halt, progress)
@@ -133,7 +151,7 @@ def _solve(
     progress: bool | None,
 ) -> Result:
     adapted = request.adapted(algorithm)
-    engine = request.engine(request.job(), adapted, 1, 1, is_watched=callback is not None)
+    engine = request.engine(request.job(adapted), adapted, 1, 1, is_watched=callback is not None)
     tile = Tile(np.array([jax.tree.leaves(adapted)], float), np.array([key], np.uint32))
 
     device, report, done = devices.local_devices()[0], None, 0.0
@@ -164,7 +182,7 @@ def _solve(
         return result
     settings = request.described() | {"algorithm": describe(algorithm)}
     settings |= {"seed": key[0], "run": key[1]}
-    table = {name: values[0] for name, values in report.items()}
+    table = {name: values[0] for name, values in results.tabled(report).items()}
     coords = {"coordinate": request.problem.space.labels()}
     dataset = results.labelled(
         table, (), coords, results.attributes(request, settings, report["stop"])
@@ -203,7 +221,7 @@ def _problem(
 def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop | None) -> Result:
     figures = {name: values[0].item() for name, values in report.items() if values.ndim == 1}
     stop = Stop(figures.pop("stop") or halt or Stop.running)
-    sentences = [_REASONS[stop]]
+    sentences = [_REASONS[stop].format(convergence=algorithm.convergence)]
     if figures["nfail"] == figures["nfev"] or (
         figures["feasible"] and not np.isfinite(figures["fun"])
     ):
@@ -220,8 +238,11 @@ def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop |
         )
     if 0 < figures["nfail"] < figures["nfev"]:
         sentences.append(f"{figures['nfail']:,} evaluations were NaN or infinite.")
+    x = request.problem.space.restore(np.array(report["x"][0]))
+    is_sound = figures["feasible"] and np.isfinite(figures["fun"])
     return Result(
-        x=request.problem.space.restore(np.array(report["x"][0])),
+        x=x,
+        optima=[Optimum(x, figures["fun"]), *_other_optima(request.problem, report)] * bool(is_sound),
         message=" ".join(sentences + request.notes(missed_target=stop != Stop.target)),
         stop=stop.name,
         dtype=request.dtype.name,
@@ -229,6 +250,16 @@ def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop |
         algorithm=algorithm,
         **figures,
     )
+
+
+def _other_optima(problem: Problem, report: Report) -> list[Optimum]:
+    points, values = (report.get(name, [[]])[0] for name in OPTIMA)
+    found = [
+        Optimum(problem.space.restore(np.array(x)), float(fun))
+        for x, fun in zip(points, values)
+        if not np.isnan(fun)
+    ]
+    return sorted(found, key=lambda optimum: optimum.fun, reverse=problem.maximize)
 
 
 def _misses_target(request: Request, fun: float) -> bool:

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from evojax_core.algorithms.default import default_algorithm
+from evojax_core.algorithms.differences import differenced
 from evojax_core.algorithms.noise import for_noise
+from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.derivatives import Offer
 from evojax_core.core.platform import is_wide
 from evojax_core.core.problem import Problem, unmarked
 from evojax_core.core.settings import describe
@@ -23,6 +26,7 @@ from evojax_core.running.history import History, Recorder, as_history
 from evojax_core.running.revision import revised
 from evojax_core.running.step import Job
 from evojax_core.running.stopping import Budget, Limits
+from evojax_core.tracing.differentiation import differentiated
 from evojax_core.tracing.identity import digest
 from evojax_core.tracing.objective import Objective
 from evojax_core.tracing.precision import precision, trace_precisely
@@ -34,6 +38,7 @@ _SCIPYS_KEYWORDS = {
     "popsize": "algorithm=DE(pop_size=popsize * D)",
     "workers": "host(fn, executor)",
     "rng": "seed",
+    "jac": "found by JAX, or else host(fn, gradient=...)",
 }
 
 
@@ -46,17 +51,45 @@ class Request:
     objective: Objective | None
     dtype: np.dtype
     precision_note: str = ""
+    gradient: bool = True  # whether exact derivatives may be used
 
     @staticmethod
-    def of(problem: Any, budgets: dict[str, Any], x0: Any, dtype: Any, history: Any) -> "Request":
+    def of(
+        problem: Any, budgets: dict[str, Any], x0: Any, dtype: Any, history: Any, gradient: Any = True
+    ) -> "Request":
         budget, history = checked_budget(problem, budgets), as_history(history)
-        return Request(problem, budget, x0, history, *trace_precisely(problem, dtype))
+        gradient = checked_gradient(gradient)
+        return Request(problem, budget, x0, history, *trace_precisely(problem, dtype), gradient)
 
     @functools.cached_property
     def host_function(self) -> HostFunction:
         return HostFunction(self.problem, self.dtype)
 
-    def job(self) -> Job:
+    @functools.cached_property
+    def _differentiated(self) -> tuple[Objective | None, Offer]:
+        if self.objective is None:
+            return None, self.host_function.offer(self.gradient)
+        with precision(self.dtype):
+            return differentiated(self.objective, self.problem.space, self.gradient)
+
+    def _offer_for(self, algorithm: Algorithm) -> Offer | None:
+        """What the problem offers, if the algorithm takes it. Finding that out takes tracing."""
+        problem, best_case = self.problem, Offer()
+        if problem.noisy or not algorithm.differentiated_rows(best_case, problem.dim):
+            return None
+        if not algorithm.needs_derivatives and not (self.gradient and problem.space.real().any()):
+            return None
+        offer = self._differentiated[1]
+        return offer if algorithm.differentiated_rows(offer, problem.dim) else None
+
+    def job(self, algorithm: Algorithm) -> Job:
+        """For an adapted algorithm."""
+        if (offer := self._offer_for(algorithm)) is None:
+            return self._plain_job
+        return self._plain_job.replace(objective=self._differentiated[0], offer=offer)
+
+    @functools.cached_property
+    def _plain_job(self) -> Job:
         problem = self.problem
         with precision(self.dtype):
             return Job(
@@ -84,7 +117,10 @@ class Request:
     def adapted(self, algorithm: Algorithm) -> Algorithm:
         """The algorithm as the loop runs it."""
         algorithm = algorithm.suited_to(self.problem.space)
-        return for_noise(algorithm, self.problem.space) if self.problem.noisy else algorithm
+        if self.problem.noisy:
+            return for_noise(algorithm, self.problem.space)
+        offer = self._offer_for(algorithm)
+        return algorithm if offer is None or offer.is_exact else differenced(algorithm)
 
     def engine(
         self, job: Job, algorithm: Algorithm, runs: int, streams: int, is_watched: bool = False
@@ -114,7 +150,8 @@ class Request:
     def digests(self) -> dict[str, str]:
         """What a trace shows of the objective with its constraints, and of their data."""
         if (objective := self.objective) is None:
-            return {"objective": "a host function", "data": "its own"}
+            data = "its own" if self.problem.squares is None else digest(self.problem.squares)
+            return {"objective": "a host function", "data": data}
         data = digest(objective.closed_over, objective.args)
         return {"objective": objective.trace.identity.digest, "data": data}
 
@@ -125,6 +162,7 @@ class Request:
         problem = self.problem
         return [
             *readings("objective", unmarked(problem.fn)),
+            *readings("gradient", self.host_function.marked.gradient or None),
             *readings("constraints", tuple(problem.bound_constraints())),
             *readings("args", problem.args, is_data=True),
         ]
@@ -144,12 +182,23 @@ class Request:
                 "recipe": json.loads(problem.recipe),
                 "maximize": problem.maximize,
                 "noisy": problem.noisy,
+                "squares": describe(problem.squares),
             },
             "budget": vars(self.budget),
             "x0": describe(self.x0),
             "history": self.history and describe(vars(self.history)),
             "dtype": self.dtype.name,
+            "gradient": self.gradient,
         }
+
+
+def checked_gradient(gradient: Any) -> bool:
+    if callable(gradient):
+        raise TypeError(
+            "gradient is true or false here, as JAX finds the derivatives itself. For plain "
+            "Python, pass it with the function: host(fn, gradient=...)."
+        )
+    return checks.boolean("gradient", gradient)
 
 
 def checked_budget(problem: Any, budgets: dict[str, Any]) -> Budget:

@@ -18,6 +18,7 @@ from evojax_core.engines import devices
 from evojax_core.engines.engine import Report
 from evojax_core.running.history import CURVES, as_history
 from evojax_core.running.request import Request
+from evojax_core.running.step import OPTIMA
 from evojax_core.running.stopping import Budget
 from evojax_core.storage.files import FORMAT_VERSION
 from evojax_core.version import __version__
@@ -66,6 +67,11 @@ def attributes(request: Request, settings: dict[str, Any], stops: Any) -> dict[s
         "settings": json.dumps(settings),
         "notes": " ".join(request.notes(missed)),
     }
+
+
+def tabled(report: dict[str, Any]) -> dict[str, Any]:
+    """The variables of a report that datasets hold. The other optima would outweigh them all."""
+    return {name: values for name, values in report.items() if name not in OPTIMA}
 
 
 def widest(rows: Iterable[dict[str, Any]]) -> dict[str, Any]:

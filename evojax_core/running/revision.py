@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.derivatives import Derivatives
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.settings import has_users_code
 from evojax_core.running.step import Job
@@ -18,7 +19,11 @@ def step_identity(job: Job, algorithm: Algorithm) -> Identity:
 
     def generation(job: Job, algorithm: Algorithm, key: jax.Array) -> None:
         run = job.ask(algorithm, job.begin(algorithm, key))
-        run = job.tell(algorithm, run, Evaluation(**vars(run.state.told)))
+        told, dim = Evaluation(**vars(run.state.told)), job.space.size
+        if job.offer is not None:
+            rows = algorithm.differentiated_rows(job.offer, dim)
+            told = told.replace(derivatives=Derivatives.blank(job.offer, rows, dim, job.dtype))
+        run = job.tell(algorithm, run, told)
         job.report(algorithm, job.note(algorithm, run))
 
     # Any revision makes the job trace the algorithm afresh.

@@ -15,7 +15,7 @@ from evojax_core.core.problem import Problem
 from evojax_core.core.stop import Stop
 from evojax_core.engines import loops
 from evojax_core.engines.programs import cache
-from evojax_core.running.request import Request, checked_budget
+from evojax_core.running.request import Request, checked_budget, checked_gradient
 from evojax_core.running.revision import revised
 from evojax_core.running.step import Job, Outcome, Run
 from evojax_core.tracing.precision import trace
@@ -28,21 +28,22 @@ def run(
     *,
     x0: Any = None,
     dtype: Any = None,
+    gradient: bool = True,
     mesh: jax.sharding.Mesh | None = None,
     **budgets: Any,
 ) -> Outcome:
     """Run `algorithm` on `problem` until a budget ends it, in JAX's default dtype.
 
     The budgets are `max_evals`, `max_generations`, `target`, `stall` and `until_converged`.
-    With a `mesh`, the population is sharded over its devices.
+    `gradient=False` keeps the algorithm from JAX's derivatives. With a `mesh`, the population is sharded over its devices.
     """
     budget = checked_budget(problem, budgets)
     if problem.on_host:
         raise TypeError("run is pure and cannot call a host function: use minimize or sweep.")
     dtype = search_dtype(dtype, problem.space)
-    request = Request(problem, budget, x0, None, trace(problem, dtype), dtype)
+    request = Request(problem, budget, x0, None, trace(problem, dtype), dtype, "", checked_gradient(gradient))
     algorithm = request.adapted(request.chosen(algorithm))
-    job = revised(request.job(), algorithm).replace(mesh=mesh)
+    job = revised(request.job(algorithm), algorithm).replace(mesh=mesh)
     # Fixing the length would compile each new budget, which costs nothing under the user's `jit`.
     may_be_wide = can_target_accelerator()
     is_fixed = may_be_wide and (is_wide(jax.devices()[0]) or checks.is_traced(jnp.zeros(())))

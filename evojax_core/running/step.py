@@ -9,14 +9,15 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.core.algorithm import Algorithm, Survivors, members
-from evojax_core.core.convergence import standstill
+from evojax_core.core.convergence import is_same_point, standstill
+from evojax_core.core.derivatives import Derivatives, Offer
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.platform import by_platform, can_target_accelerator, most_of_any_run, when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.space import Space
 from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
-from evojax_core.core.transitions import EVALUATE, current, start, stream, traced_afresh
+from evojax_core.core.transitions import EVALUATE, current, has_converged, start, stream, traced_afresh
 from evojax_core.core.tree import Record, select, spread_over, static, take
 from evojax_core.running.history import Log, Recorder
 from evojax_core.running.stopping import Limits
@@ -24,6 +25,7 @@ from evojax_core.tracing.identity import Identity
 from evojax_core.tracing.objective import Objective
 
 FINAL_SAMPLES = 32  # at most; the value of a noisy problem's answer is their mean
+OPTIMA = ("optima_x", "optima_fun")  # in a report. Only `minimize` passes them on.
 
 
 class Measurement(Record):
@@ -52,6 +54,7 @@ class Outcome(Record):
     x: Any
     fun: Array
     nfev: Array
+    njev: Array  # points at which exact derivatives were computed
     nit: Array
     stop: Array
     success: Array
@@ -76,6 +79,7 @@ class Job(Record):
     mesh: Any = static(None)
     # What the algorithm computes at present, if it holds code of the user's.
     revision: Identity | None = static(None)
+    offer: Offer | None = static(None)  # None unless the algorithm uses derivatives
 
     @property
     def final_samples(self) -> Any:
@@ -88,7 +92,7 @@ class Job(Record):
         max_evals = jnp.where(unlimited, max_evals, max_evals - self.final_samples)
         with traced_afresh(self.revision is not None):
             state = current(start)(
-                algorithm, key, self.space, self.x0, max_evals, self.dtype, self.constrained
+                algorithm, key, self.space, self.x0, max_evals, self.dtype, self.constrained, self.offer
             )
         run = Run(state, jnp.int32(Stop.running), state.nfev)
         if self.limits.until_converged:
@@ -105,7 +109,13 @@ class Job(Record):
 
     def _blank(self, shape: Any) -> Evaluation:
         zeros = jnp.zeros(shape, self.dtype)
-        return Evaluation(zeros, zeros if self.constrained else None)
+        terms = Derivatives.blank(self.offer, shape, self.space.size, self.dtype) if self._needs_terms else None
+        return Evaluation(zeros, zeros if self.constrained else None, terms)
+
+    @property
+    def _needs_terms(self) -> bool:
+        """Whether an evaluation brings the residuals and margins, for finite differences."""
+        return self.offer is not None and not self.offer.is_exact
 
     def untried_starts(self, algorithm: Algorithm, state: State) -> Array | None:
         """The start points, unless the algorithm's first generation holds them all.
@@ -143,13 +153,15 @@ class Job(Record):
                 (state.search, state.candidates, state.count),
             )
             state = state.replace(search=search, candidates=x, count=count)
+            if state.differentiated is not None:
+                state = state.replace(differentiated=state.differentiated * (old.nfev >= len(starts)))
         return run.replace(state=state)
 
     def tell(self, algorithm: Algorithm, run: Run, evaluation: Evaluation) -> Run:
         """The run after the results of its candidates, with the verdict of the stop rules."""
         old, still_for, converged = run.state, run.still_for, jnp.bool(False)
         with traced_afresh(self.revision is not None):
-            state = algorithm.tell(old, evaluation.replace(value=self.sign * evaluation.value))
+            state = algorithm.tell(old, self._minimised(evaluation))
         if (starts := self.untried_starts(algorithm, old)) is not None:
             search, generation = select(
                 old.nfev < len(starts), *((s.search, s.generation) for s in (old, state))
@@ -161,6 +173,7 @@ class Job(Record):
                 still_for, converged = standstill(
                     still_for, judged, state, algorithm.escapes_collapse
                 )
+            converged |= has_converged(algorithm, state)
             converged |= jnp.all(state.domain.width == 0)  # the space is a single point
         level = _average(state) if self.noisy else state.best  # one lucky draw reaches no target
         return run.replace(
@@ -171,24 +184,49 @@ class Job(Record):
             sample=None if run.sample is None else old.candidates,
         )
 
+    def _minimised(self, evaluation: Evaluation) -> Evaluation:
+        found = evaluation.derivatives
+        if found is not None and found.gradient is not None:
+            found = found.replace(gradient=self.sign * found.gradient)
+        return evaluation.replace(value=self.sign * evaluation.value, derivatives=found)
+
     def step(self, algorithm: Algorithm, run: Run) -> Run:
         run = self.ask(algorithm, run)
-        state, objective, tolerances = run.state, self.objective, run.tolerances
+        evaluation = self._evaluate(run)
+        if self.offer is not None and self.offer.is_exact:
+            evaluation = evaluation.replace(derivatives=self._differentiate(algorithm, run))
+        return self.tell(algorithm, run, evaluation)
+
+    def _evaluate(self, run: Run) -> Evaluation:
+        state, objective = run.state, self.objective
         assert objective is not None and state.candidates is not None
         # The candidates of a generation share one key: common random numbers.
         words, rows = stream(state, EVALUATE).bits(2), spread_over(self.mesh, state.candidates)
 
         def evaluate(row: Array) -> Evaluation:
-            return objective(self.space, row, words, tolerances)
+            return objective(self.space, row, words, run.tolerances, self._needs_terms)
 
         if not objective.trace.always_calls_back():
-            return self.tell(algorithm, run, jax.vmap(evaluate)(rows))
+            return jax.vmap(evaluate)(rows)
         # The user's Python would see the padding, and pay for it.
         is_full = state.count == state.rows
         count = jnp.where(is_full, 0, state.count)
         results = self._in_turn(lambda i: evaluate(rows[i]), count, state.rows)
-        results = when(is_full, lambda _: jax.vmap(evaluate)(rows), results, is_costly=True)
-        return self.tell(algorithm, run, results)
+        return when(is_full, lambda _: jax.vmap(evaluate)(rows), results, is_costly=True)
+
+    def _differentiate(self, algorithm: Algorithm, run: Run) -> Derivatives:
+        """Values never come from here, so no custom rule for a derivative can change them."""
+        state, objective, offer, dim = run.state, self.objective, self.offer, self.space.size
+        assert objective is not None and offer is not None and state.candidates is not None
+        rows = state.candidates[: algorithm.differentiated_rows(offer, dim)]
+        names = list(Derivatives.shapes(offer, dim))
+
+        def differentiate(row: Array) -> Derivatives:
+            return objective.differentiate(self.space, row, run.tolerances, names)
+
+        blank = Derivatives.blank(offer, len(rows), dim, self.dtype)
+        is_due = state.differentiated != 0
+        return when(is_due, lambda _: jax.vmap(differentiate)(rows), blank, objective.is_slow)
 
     def _in_turn(
         self, evaluate: Callable[[Array], Evaluation], count: Any, room: int
@@ -264,6 +302,7 @@ class Job(Record):
             x=x,
             fun=fun,
             nfev=nfev,
+            njev=jnp.zeros_like(nfev) if state.njev is None else state.njev,
             nit=state.nit,
             stop=stop,
             success=scores.feasible & on_target & jnp.logical_not(self.space.is_at_horizon(x)),
@@ -277,9 +316,19 @@ class Job(Record):
         """What the drivers bring back to the host: the outcome and the history, by name."""
         outcome = self.conclude(algorithm, run)
         report = vars(outcome) | {"x": self.space.values(outcome.x)}
+        if (optima := algorithm.local_optima(run.state.search)) is not None:
+            report |= self._other_optima(optima, outcome.x, run.state)
         if self.recorder is not None and run.log is not None:
             report |= self.recorder.read(run.log)
         return report
+
+    def _other_optima(self, optima: Survivors, answer: Array, state: State) -> dict[str, Array]:
+        """Their points and values. The value is NaN for the answer, a repeat or a free place."""
+        x, value = optima.x, optima.scores.value
+        is_repeat = is_same_point(x[:, None], x, state.domain) & (value < jnp.inf)
+        is_repeat = jnp.tril(is_repeat, -1).any(axis=1) | is_same_point(x, answer, state.domain)
+        value = jnp.where(is_repeat | (value == jnp.inf), jnp.nan, self.sign * value)
+        return dict(zip(OPTIMA, (self.space.values(x), value)))
 
 
 def _members(algorithm: Algorithm, state: State, candidates: Array | None) -> Survivors:

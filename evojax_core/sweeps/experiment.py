@@ -79,10 +79,9 @@ class Experiment:
 
     def prepare(self) -> None:
         """Make the engines and the table, once the device is chosen."""
-        self.job = self.request.job()
         self.groups = [self._group(*group) for group in list(self.design.groups(self.algorithm))]
 
-        shapes = results.widest(group.engine.report_shapes for group in self.groups)
+        shapes = results.widest(results.tabled(group.engine.report_shapes) for group in self.groups)
         results.refuse_if_too_large(self.size, size_in_bytes(shapes))
         self.table = {name: np.zeros((self.size, *s.shape), s.dtype) for name, s in shapes.items()}
 
@@ -93,8 +92,9 @@ class Experiment:
             numbers[:, column] = swept.get(name, numbers[:, column])
         adapted = self.request.adapted(variant)
         share = -(-len(cells) * self.runs // jax.process_count())
-        engine = self.request.engine(self.job, adapted, share, streams=self.runs)
-        return Group(variant, cells, numbers, engine, tuple(swept), self.job, adapted)
+        job = self.request.job(adapted)
+        engine = self.request.engine(job, adapted, share, streams=self.runs)
+        return Group(variant, cells, numbers, engine, tuple(swept), job, adapted)
 
     def rows_of(self, group: Group) -> np.ndarray:
         return (group.cells[:, None] * self.runs + np.arange(self.runs)).ravel()
@@ -147,7 +147,8 @@ class Experiment:
 
         The digests decide. The settings are there so that a refusal can name what differs.
         """
-        described, job = self.described(), self.job
+        described, adapted = self.described(), self.request.adapted(self.algorithm)
+        job = self.request.job(adapted)
         problem, algorithm = described.pop("problem"), described.pop("algorithm")
         for path in self.design.settings:
             *parents, name = path.split(".")
@@ -166,11 +167,12 @@ class Experiment:
             "jax": jax.__version__,
             "device": results.device_name(),
             "draws": DRAWS_VERSION,
+            "derivatives": _derivatives(job),
             "rewriting": job.objective is not None and job.objective.rewriting.is_on,
             **self.request.digests(),
             "start": digest(jax.tree.leaves((job.space, job.x0))),
             "algorithm's code": next(same, None)
-            or step_identity(job, self.request.adapted(self.algorithm)).portable(),
+            or step_identity(job, adapted).portable(),
         }
 
     @functools.cached_property
@@ -191,3 +193,14 @@ class Experiment:
         space, variants = self.request.problem.space, list(map(self.variant, self.groups))
         coordinates = space.labels() if isinstance(space, NamedBoxes) else space.size
         return Call(self._labels, self.runs, variants, coordinates, self.attrs())
+
+
+def _derivatives(job: Job) -> str | None:
+    """Where they come from. The objective's own trace does not show a custom rule for them."""
+    if job.offer is None:
+        return None
+    if not job.offer.is_exact:
+        return "finite differences"
+    if job.objective is None or (derivative := job.objective.derivative) is None:
+        return "the host function's"
+    return f"JAX's ({digest(derivative.trace.identity.digest, derivative.constants)[:12]})"

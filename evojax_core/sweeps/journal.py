@@ -9,6 +9,7 @@ import numpy as np
 
 from evojax_core.core.stop import Stop
 from evojax_core.engines.engine import Report, Tile
+from evojax_core.running.results import tabled
 from evojax_core.storage import manifest
 from evojax_core.storage.files import write_arrays
 from evojax_core.sweeps import migration
@@ -112,7 +113,7 @@ class Journal:
         is_dear = engine.wide and task.group.job.noisy and not is_last
         try:
             if len(task.tile) > 1 and not is_dear:  # such a tile may hold the whole sweep
-                report = engine.report(task.tile, device)
+                report = tabled(engine.report(task.tile, device))
                 slots = np.flatnonzero(report["stop"] != Stop.running)
                 ended = {name: values[slots] for name, values in report.items()} | {"slots": slots}
                 arrays |= {ENDED + name: values for name, values in ended.items() if len(slots)}

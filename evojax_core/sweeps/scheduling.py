@@ -16,6 +16,7 @@ from evojax_core.engines import devices
 from evojax_core.engines.engine import Halt, Report
 from evojax_core.running.progress import Progress, runs_done
 from evojax_core.running.request import Request
+from evojax_core.running.results import tabled
 from evojax_core.sweeps import cluster, journal
 from evojax_core.sweeps.experiment import Experiment, Task
 from evojax_core.sweeps.journal import Journal
@@ -60,6 +61,7 @@ class _Share:
             before, done = done, runs_done(report, request.budget)
             bar.add(done - before)
             if (report["stop"] != Stop.running).all():
+                report = tabled(report)
                 self.experiment.enter(task.rows, report)
                 if self.journal:
                     self.journal.finish(task, report)

@@ -151,7 +151,7 @@ def _blank_row(settings: dict[str, Any], dim: int) -> dict[str, Any]:
     """The variables of one run, for a folder in which none has finished."""
     real, whole = np.zeros((), settings["dtype"]), np.zeros((), int)
     row: dict[str, Any] = {"x": np.zeros(dim, real.dtype), "fun": real, "violation": real}
-    row |= dict.fromkeys(("nfev", "nit", "stop", "nfail", "evals_to_target"), whole)
+    row |= dict.fromkeys(("nfev", "njev", "nit", "stop", "nfail", "evals_to_target"), whole)
     row |= dict.fromkeys(("success", "feasible"), np.False_)
     if (history := as_history(settings["history"])) is not None:
         marks = len(history.schedule(Budget(**settings["budget"]))[0])

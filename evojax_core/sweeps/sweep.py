@@ -31,6 +31,7 @@ def sweep(
     *,
     runs: int = 25,
     seed: int = 0,
+    gradient: bool | None = None,
     x0: Any = None,
     dtype: Any = None,
     device: str | jax.Device | None = None,
@@ -48,6 +49,8 @@ def sweep(
         runs: Independent runs in each cell. Their random numbers depend only on `seed` and their
             number, so cells share them.
         seed: It fixes the random numbers.
+        gradient: Whether derivatives may be used. By default they may, unless `out` was begun
+            without them.
         x0: A start point, or several.
         dtype: "float64", which is the default, or "float32".
         device: "cpu", "gpu", "gpu:1", "tpu" or a JAX device. By default, where the job is faster,
@@ -60,7 +63,10 @@ def sweep(
     Returns:
         A dataset with a dimension for each key of the grid, and then "run".
     """
-    request = Request.of(problem, budgets, x0, dtype, history)
+    if gradient is None:
+        begun = None if out is None else manifest.read_manifest(Path(out))
+        gradient = begun is None or begun.get("derivatives") is not None
+    request = Request.of(problem, budgets, x0, dtype, history, gradient)
     return perform([Experiment(request, algorithm, grid, runs, seed)], out, device, progress)[0]
 
 

@@ -5,7 +5,7 @@ a changed global or closure takes effect, and new data of the same shape compile
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,9 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core import constraints
+from evojax_core.core.derivatives import Derivatives
 from evojax_core.core.domain import Domain
-from evojax_core.core.evaluation import Evaluation, one_number
+from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, map_in_order, own_copy, static
@@ -26,6 +27,28 @@ _SLOW_WORK = 10_000
 _NO_KEY = np.zeros(2, np.uint32)
 
 
+class Outputs(NamedTuple):
+    """What a trace gives, in this order. It leaves out those that are None."""
+
+    value: Any
+    excess: Any = None  # see `constraints.measure` for these two
+    gaps: Any = None
+    margins: Any = None
+    residuals: Any = None
+
+    @staticmethod
+    def of(flat: list[Any]) -> "Outputs":
+        return Outputs(*flat) if len(flat) != 2 else Outputs(flat[0], residuals=flat[1])
+
+
+class Derivative(Record):
+    """The trace takes `constants` and the objective's inputs, and gives a `Derivatives`' leaves."""
+
+    constants: list[Any]
+    trace: Trace = static()
+    rewriting: Rewriting = static()
+
+
 class Objective(Record):
     """The trace takes these two lists, then the arrays of a candidate, then the words of a key."""
 
@@ -33,6 +56,11 @@ class Objective(Record):
     args: list[Any]
     trace: Trace = static()
     rewriting: Rewriting = static(Rewriting())
+    derivative: Derivative | None = None
+
+    @property
+    def output_types(self) -> Outputs:
+        return Outputs.of([variable.aval for variable in self.trace.jaxpr.outvars])
 
     @property
     def dtype(self) -> np.dtype:
@@ -44,37 +72,69 @@ class Objective(Record):
         return self.trace.work > _SLOW_WORK
 
     def __call__(
-        self, space: Space, row: Array, words: Array, tolerances: Array | None
+        self,
+        space: Space,
+        row: Array,
+        words: Array,
+        tolerances: Array | None,
+        with_terms: bool = False,
     ) -> Evaluation:
-        """The evaluation of one flat row, in the user's sign."""
-        value, *measures = self._outputs(space.unpack(row), words)
-        if not measures:
-            return Evaluation(value)
-        excess, gaps = measures
-        return Evaluation(value, constraints.violation(excess, gaps, tolerances, jnp))
+        """The evaluation of one flat row, in the user's sign.
 
-    def _outputs(self, arrays: list[Array], words: Any = _NO_KEY) -> list[Array]:
+        `with_terms` adds the margins and the residuals, of which to take finite differences.
+        """
+        found = self._outputs(space.unpack(row), words)
+        terms = Derivatives(margins=found.margins, residuals=found.residuals)
+        return Evaluation(
+            found.value,
+            None
+            if found.excess is None
+            else constraints.violation(found.excess, found.gaps, tolerances, jnp),
+            _tolerating(terms, tolerances) if with_terms else None,
+        )
+
+    def differentiate(
+        self, space: Space, row: Array, tolerances: Array | None, names: list[str]
+    ) -> Derivatives:
+        """The derivatives at one flat row, in the user's sign and units. They have these `names`."""
+        derivative = self.derivative
+        assert derivative is not None
+        inputs = [*derivative.constants, *self._inputs(space.unpack(row), _NO_KEY)]
+        found = derivative.rewriting.evaluate(derivative.trace.runnable, inputs)
+        return _tolerating(Derivatives(**dict(zip(names, found, strict=True))), tolerances)
+
+    def _inputs(self, arrays: list[Array], words: Any) -> list[Any]:
         wanted = self.trace.jaxpr.invars[-1 - len(arrays) : -1]
         arrays = [array.astype(variable.aval.dtype) for array, variable in zip(arrays, wanted)]
-        inputs = [*self.closed_over, *self.args, *arrays, words]
-        return self.rewriting.evaluate(self.trace.runnable, inputs)
+        return [*self.closed_over, *self.args, *arrays, words]
+
+    def _outputs(self, arrays: list[Array], words: Any = _NO_KEY) -> Outputs:
+        return Outputs.of(self.rewriting.evaluate(self.trace.runnable, self._inputs(arrays, words)))
+
+    def at_points(self, space: Space, rows: Array) -> Outputs:
+        return jax.vmap(self._outputs)(space.unpack(rows))
 
     def at_test_points(self, domain: Domain, n: int) -> list[Array]:
         """The value, and the two parts of any violation, at each of `n` fixed points."""
-        return jax.vmap(self._outputs)(domain.space.unpack(domain.test_points(n)))
+        return jax.tree.leaves(self.at_points(domain.space, domain.test_points(n))[:3])
 
     def tolerances(self, domain: Domain) -> Array | None:
         """For the equalities that take theirs from their scale, if there are any."""
-        _, *measures = self.trace.jaxpr.outvars
-        if not measures or not measures[1].aval.size:
+        if (gaps := self.output_types.gaps) is None or not gaps.size:
             return None
-        arrays = domain.space.unpack(constraints.scale_points(domain))
-        return constraints.tolerances(jax.vmap(self._outputs)(arrays)[2], jnp)
+        found = self.at_points(domain.space, constraints.scale_points(domain))
+        return constraints.tolerances(found.gaps, jnp)
 
     def inputs_within(self, space: Space) -> list[Any]:
         """The trace's inputs, with ranges in the place of the candidate and the key."""
         candidate = [Range(low, high, varies=True) for low, high in space.ranges()]
         return [*self.closed_over, *self.args, *candidate, Range()]
+
+
+def _tolerating(found: Derivatives, tolerances: Array | None) -> Derivatives:
+    if found.margins is None or not found.margins.size:
+        return found.replace(margins=None)
+    return found.replace(margins=constraints.tolerated(found.margins, tolerances, jnp))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,15 +159,17 @@ def traced(problem: Problem, dtype: np.dtype, form: Form) -> Objective:
 
         x = problem.space.assemble(arrays)
         key = [jax.random.wrap_key_data(words, impl="threefry2x32")] if problem.noisy else []
-        results = [one_number(problem.fn(own_copy(x), *key, *args), jnp)]
+        result = problem.fn(own_copy(x), *key, *args)
+        if (squares := problem.squares) is None:
+            results, residuals = [problem.value_of(result, jnp)], []
+        else:
+            residuals = [squares.softened(squares.weighted(result, jnp), jnp)]
+            results = [jnp.sum(residuals[0] ** 2)]
         if bound:
-            results += constraints.measure(bound, x, args, jnp)
+            found = constraints.evaluated(bound, x, args, jnp)
+            results += [*constraints.measure(found, jnp), constraints.margins(found, jnp)]
+        results += residuals
         return [jnp.asarray(result, dtype) for result in results]
 
-    closed = jax.make_jaxpr(evaluate)(inputs, list(form.candidate), _NO_KEY)
-    # While its constants live, JAX reuses them for the NumPy arrays that they came from, even
-    # after a write. So nothing here holds on to them.
-    jaxpr = closed.jaxpr
-    copies = [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
-    trace = Trace(jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars]))
-    return Objective(copies, inputs, trace)
+    trace, constants = Trace.of(evaluate, inputs, list(form.candidate), _NO_KEY)
+    return Objective(constants, inputs, trace)

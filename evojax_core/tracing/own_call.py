@@ -15,7 +15,6 @@ import numpy as np
 
 from evojax_core.core import checks, constraints
 from evojax_core.core.domain import Domain
-from evojax_core.core.evaluation import one_number
 from evojax_core.core.problem import Problem
 from evojax_core.core.tree import own_copy
 from evojax_core.tracing.readings import instructions, readings
@@ -44,8 +43,9 @@ def _test_points(space: Any, dtype: np.dtype, n: int) -> jax.Array:
 def evaluate(problem: Problem, x: Any) -> list[Any]:
     """What a trace would give at `x`: the value, and the two parts of any violation."""
     with np.errstate(all="ignore"), jax.core.eval_context():
-        value, bound = one_number(problem(own_copy(x)), np), problem.bound_constraints()
-        return [value, *(constraints.measure(bound, x, problem.args, np) if bound else ())]
+        value = problem.value_of(problem.fn(own_copy(x), *problem.args), np)
+        found = constraints.evaluated(problem.bound_constraints(), x, problem.args, np)
+        return [value, *(constraints.measure(found, np) if problem.constraints else ())]
 
 
 def reached(problem: Problem) -> list[Any]:

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import jax
+import numpy as np
 
 from evojax_core.tracing import callbacks, products
 from evojax_core.tracing.identity import identify
@@ -23,6 +24,16 @@ class Trace:
         self._operations = {equation.primitive.name for equation in self.equations}
         # This flag changes what `jax.random` draws, though a jaxpr does not show it.
         self.identity = identify(jaxpr, jax.config.values.get("jax_threefry_partitionable"))
+
+    @staticmethod
+    def of(function: Any, *inputs: Any) -> tuple["Trace", list[Any]]:
+        """The trace of a call, and the arrays that it closes over, which are its first inputs."""
+        closed = jax.make_jaxpr(function)(*inputs)
+        # While its constants live, JAX reuses them for the NumPy arrays that they came from, even
+        # after a write. So nothing here holds on to them.
+        jaxpr = closed.jaxpr
+        copies = [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+        return Trace(jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])), copies
 
     @functools.cached_property
     def runnable(self) -> Any:
