@@ -1,86 +1,68 @@
-"""Badly scaled least-squares fits, solved with `minimize`'s defaults.
+"""How often `least_squares` reaches the best known fit, and how its standard errors compare.
 
-    python -m bench.fits
+    python -m bench.fits [--runs 100] [tuning | held-out | the names of fits]
 
-The data are exact, so the optimum is the true parameters. Every box is linear and many orders of
-magnitude wider than its parameter: most of it is a plateau, and in part of it the model overflows.
+The best known sum of squares is the least of that which scipy's `least_squares` reaches from the
+true parameters, and those of all the runs. A run succeeds within 1e-6 of it, relatively. The
+standard errors are compared with those of scipy's `curve_fit`, started at the best fit.
 """
 
-import jax.numpy as jnp
+import argparse
+import time
+
+import jax
 import numpy as np
+import scipy.optimize
 
 import evojax_core as ec
+from bench.fit_problems import HELD_OUT, TUNING
+
+HALVES = {"tuning": TUNING, "held-out": HELD_OUT}
 
 
-def exponential(p, t, xp):
-    return p[0] * xp.exp(-p[1] * t) + p[2] * xp.exp(p[3] * t)
+def scipys_fit(problem, start):
+    """The sum of squares and the standard errors, with JAX's exact Jacobian."""
+    with jax.enable_x64():
+        residuals, jacobian = jax.jit(problem.fn), jax.jit(jax.jacfwd(problem.fn))
+        zeros = 0 * np.asarray(residuals(start))
+        x, covariance = scipy.optimize.curve_fit(
+            lambda _, *p: residuals(np.array(p)),
+            zeros,
+            zeros,
+            start,
+            bounds=(problem.space.lower, problem.space.upper),
+            jac=lambda _, *p: jacobian(np.array(p)),
+            x_scale="jac",
+            max_nfev=10**4,
+            **dict.fromkeys(("ftol", "xtol", "gtol"), 1e-15),
+        )
+        return float(np.sum(np.asarray(residuals(x)) ** 2)), np.sqrt(np.diag(covariance))
 
 
-def rational(p, t, xp):
-    return (p[0] + p[1] * t + p[2] * t**2) / (1 + p[3] * t + p[4] * t**2)
-
-
-def peaks(p, t, xp):
-    return sum(a * xp.exp(-(((t - m) / s) ** 2)) for a, m, s in (p[:3], p[3:6])) + p[6] * t
-
-
-def meyer(p, t, xp):
-    return p[0] * xp.exp(p[1] / (t + p[2]))
-
-
-def logistic(p, t, xp):
-    return p[0] / (1 + xp.exp(p[1] - p[2] * t)) ** (1 / p[3])
-
-
-# The model, its abscissae, the true parameters and the box.
-FITS = {
-    "exponential": (
-        exponential,
-        np.linspace(0, 2e4, 60),
-        [2e4, 8e-4, 30, 2e-4],
-        [(0, 1e6), (0, 10)] * 2,
-    ),
-    "signed": (
-        exponential,
-        np.linspace(0, 2e4, 60),
-        [2e4, 8e-4, -30, 2e-4],
-        [(-1e6, 1e6), (-1, 1)] * 2,
-    ),
-    "rational": (
-        rational,
-        np.geomspace(1, 3e3, 60),
-        [1e3, -40, 0.2, 3e-3, 1e-5],
-        [(-1e5, 1e5)] * 3 + [(0, 100)] * 2,
-    ),
-    "peaks": (
-        peaks,
-        np.linspace(0, 1e4, 120),
-        [4e4, 2500, 300, 9e3, 7000, 800, 4e-4],
-        [(0, 1e7), (0, 1e4), (1e-2, 1e4)] * 2 + [(0, 1e3)],
-    ),
-    "meyer": (
-        meyer,
-        np.arange(50.0, 130, 5),
-        [5.6e-3, 6181, 345],
-        [(1e-8, 1e3), (0, 1e6), (0, 1e5)],
-    ),
-    "logistic": (logistic, np.linspace(0, 3e4, 40), [7e4, 5.3, 4e-4, 1.3], [(1e-6, 1e6)] * 4),
-}
-
-
-def problem(name):
-    model, t, truth, bounds = FITS[name]
-    data = model(np.array(truth), t, np)
-    return ec.Problem(lambda p: jnp.sum((model(p, t, jnp) - data) ** 2), bounds, name=name)
-
-
-def solved(name, runs):
-    """How many runs fit every parameter to 1e-6 relative, up to an exchange of like terms."""
-    x = ec.sweep(problem(name), runs=runs)["x"].values
-    found, truth = np.sort(abs(x)), np.sort(np.abs(FITS[name][2]))
-    return int(np.all(abs(found / truth - 1) <= 1e-6, axis=1).sum())
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", default=["held-out"])
+    parser.add_argument("--runs", type=int, default=100)
+    given, solved = parser.parse_args(), []
+    print("fit                 solved  median evaluations  median seconds  standard errors differ by")
+    for name in (name for asked in given.names for name in HALVES.get(asked, [asked])):
+        case = (TUNING | HELD_OUT)[name]
+        problem, fits, seconds = case.problem(name), [], []
+        for seed in range(given.runs):
+            began = time.perf_counter()
+            fits.append(ec.least_squares(problem.fn, problem.space, seed=seed, progress=False))
+            seconds.append(time.perf_counter() - began)
+        best = min(fits, key=lambda fit: fit.fun)
+        least = min(best.fun, scipys_fit(problem, np.array(case.truth, float))[0])
+        difference = np.max(abs(best.stderr / scipys_fit(problem, best.x)[1] - 1))
+        solved.append(sum(fit.fun <= least * (1 + 1e-6) for fit in fits))
+        print(
+            f"{name:20}{solved[-1]:6}{np.median([fit.nfev for fit in fits]):20,.0f}"
+            f"{np.median(seconds):16.3f}{difference:27.1e}",
+            flush=True,
+        )
+    print(f"{sum(solved)} of {given.runs * len(solved)} runs succeeded.")
 
 
 if __name__ == "__main__":
-    for name in FITS:
-        print(f"{name:12}{solved(name, 25)} of 25", flush=True)
+    main()

@@ -34,8 +34,9 @@ from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.core.tree import Record, select
 from evojax_core.core.unbounded import Unbounded
+from evojax_core.fitting.least_squares import Fit, least_squares
 from evojax_core.running.history import History
-from evojax_core.running.minimize import Result, minimize
+from evojax_core.running.minimize import Optimum, Result, minimize
 from evojax_core.running.run import run
 from evojax_core.running.step import Outcome
 from evojax_core.storage.files import StorageError
@@ -124,6 +125,9 @@ __all__ = [
     "equality",
     "es_value_and_grad",
     "host",
+    "least_squares",
+    "Fit",
+    "Optimum",
     "load",
     "load_results",
     "minimize",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import evojax_core as ec
-from bench import fits
+from bench import wide_boxes
 
 CONSTRAINED = ["g01", "g04", "g06", "g07", "g08", "g09"]
 CONSTRAINED += ["pressure_vessel", "tension_spring", "welded_beam"]
@@ -43,7 +43,7 @@ def test_equality_constraints():
 @pytest.mark.parametrize("name", ["exponential", "rational", "peaks"])
 @pytest.mark.slow
 def test_badly_scaled_fits(name):
-    assert fits.solved(name, runs=10) >= 9
+    assert wide_boxes.solved(name, runs=10) >= 9
 
 
 @pytest.mark.slow

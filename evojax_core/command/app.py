@@ -64,7 +64,11 @@ def run(
         join(coordinator, processes, process_id)
         plan = read_config(config)
         results = _perform(plan, out, device)
-        if jax.process_index() == 0:
+        if jax.process_index() == 0 and plan.task == "fit":
+            from evojax_core.command.fits import write_fit
+
+            write_fit(results, out, plan.cases[0][0])
+        elif jax.process_index() == 0:
             from evojax_core.command.report import write_report
 
             write_report(results, out, plan.cases[0][0])
@@ -73,7 +77,7 @@ def run(
 def _perform(config: Config, out: Path, device: str | None) -> Any:
     options: dict[str, Any] = config.options | {"out": out, "progress": True, "device": device}
     algorithm = next(iter(config.algorithms.values()))
-    if config.task == "sweep":
+    if config.task in ("sweep", "fit"):
         return sweep(config.cases[0][0], algorithm, **options)
     from evojax_core.analysis.study import characterization, study
 

@@ -20,11 +20,13 @@ from evojax_core.running.stopping import Budget
 from evojax_core.sweeps.design import as_design, random_design, sobol_design
 
 MAX_BYTES = 2**20
-_COMMON = ("task", "runs", "seed", "dtype", "history", "budget", "grid", "design", "problem")
+_COMMON = ("task", "runs", "seed", "dtype", "gradient", "history", "budget", "problem")
+_GRIDS = ("grid", "design")
 _KEYS = {
-    "sweep": (*_COMMON, "algorithm", "x0"),
-    "characterize": (*_COMMON, "algorithm", "problems", "tolerance"),
-    "compare": (*_COMMON, "algorithms", "problems", "tolerance", "alpha"),
+    "sweep": (*_COMMON, *_GRIDS, "algorithm", "x0"),
+    "fit": (*_COMMON, "algorithm", "x0"),
+    "characterize": (*_COMMON, *_GRIDS, "algorithm", "problems", "tolerance"),
+    "compare": (*_COMMON, *_GRIDS, "algorithms", "problems", "tolerance", "alpha"),
 }
 _DESIGNS: dict[str, Any] = {"sobol": sobol_design, "random": random_design}
 
@@ -59,22 +61,24 @@ def _config(spec: dict[str, Any], folder: Path) -> Config:
     if "device" in spec:
         raise ValueError("A config describes the experiment on any machine: give --device instead.")
     table(spec, _KEYS[task])
-    options: dict[str, Any] = {
-        key: spec[key] for key in ("runs", "seed", "dtype", "x0", "tolerance") if key in spec
-    }
+    passed_on = ("runs", "seed", "dtype", "gradient", "x0", "tolerance")
+    options: dict[str, Any] = {"runs": 1} if task == "fit" else {}
+    options |= {key: spec[key] for key in passed_on if key in spec}
     if options.get("tolerance") is False:
         options["tolerance"] = None
     options["history"] = True
     with within("history"):
         if "history" in spec:
             options["history"] = as_history(spec["history"])
-        elif task == "characterize":
+        elif task in ("characterize", "fit"):
             del options["history"]
     with within("[budget]"):
         budgets = table(spec.get("budget", {}), fields(Budget))
         Budget(**budgets)
     algorithms = _algorithms(spec, folder)
     cases, published = _cases(spec, folder)
+    if task == "fit" and cases[0][0].squares is None:
+        raise ValueError('a fit needs residuals = "file.py:name" in its [problem].')
     grid = _grid(spec, folder, checks.integer("runs", spec.get("runs", 25), 1))
     alpha = checks.real("alpha", spec.get("alpha", 0.05), 0, 1, open_low=True)
     return Config(task, algorithms, cases, options | budgets | {"grid": grid}, alpha, published)

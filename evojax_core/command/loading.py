@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evojax_core import problems
 from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.core import checks
@@ -19,11 +21,14 @@ from evojax_core.core.problem import Problem, host
 from evojax_core.core.settings import build
 from evojax_core.core.space import Space
 from evojax_core.core.spaces import Bits, Permutation, as_space
+from evojax_core.core.squares import Squares
+from evojax_core.fitting.residuals import with_known_size
 
 _BUILT_IN = ("name", "dim", "shifted", "rotated", "seed", "lower", "upper")
 _BOX = ("lower", "upper", "dim", "log", "integer")
 _SPACES = ("bits", "permutation", "space")
 _OWN = ("function", "args", "constraints", "equalities", "host", "vectorized", "folder")
+_FIT = ("residuals", "weights", "loss", "f_scale", "absolute_sigma")
 _DECLARED = ("name", "optimum", "maximize", "noisy")
 
 
@@ -82,12 +87,18 @@ def _module(path: Path) -> Any:
     return module
 
 
+def is_own(spec: dict[str, Any]) -> bool:
+    """Whether a problem's table names the user's code, rather than a built-in problem."""
+    return "function" in spec or "residuals" in spec
+
+
 def problem_from(given: Any, folder: Path) -> Problem:
-    if "function" in table(given):
-        problem = _own_problem(table(given, _OWN + _DECLARED + _BOX + _SPACES), folder)
+    if is_own(table(given)):
+        keys = (*_OWN, "gradient", *_FIT, *_DECLARED, *_BOX, *_SPACES)
+        problem = with_known_size(_own_problem(table(given, keys), folder))[0]
         given = {"folder": str(folder.resolve())} | given
     else:
-        spec = table(given, (*_BUILT_IN, "function"))
+        spec = table(given, (*_BUILT_IN, "function", "residuals"))
         if "name" not in spec:
             raise ValueError('needs the name of a built-in problem, or function = "file.py:name".')
         bounds = {key: spec.pop(key) for key in ("lower", "upper") if key in spec}
@@ -107,20 +118,34 @@ def _within_bounds(problem: Problem, box: Box) -> Problem:
 
 def _own_problem(spec: dict[str, Any], folder: Path) -> Problem:
     folder = Path(spec.get("folder", folder))
-    with within("function"):
-        fn = referenced(spec["function"], folder)
+    key = "function" if "function" in spec else "residuals"
+    with within(key):
+        fn = referenced(spec[key], folder)
     declared = {key: spec[key] for key in _DECLARED if key in spec}
+    if key == "residuals":
+        given = {name: spec[name] for name in _FIT[1:] if name in spec}
+        declared["squares"] = Squares(**resolved(given, folder))
+    elif misplaced := [name for name in _FIT if name in spec]:
+        raise ValueError(f'{misplaced[0]} is for a fit, which has residuals = "..." and no function.')
     if isinstance(fn, Problem):
         table(spec, ("function", "folder", *_DECLARED))
         return fn.replace(**declared)
     vectorized = checks.boolean("vectorized", spec.get("vectorized", False))
     if checks.boolean("host", spec.get("host", False)) or vectorized:
-        fn = host(fn, vectorized=vectorized)
+        fn = host(fn, vectorized=vectorized, gradient=resolved(spec.get("gradient"), folder))
+    elif "gradient" in spec:
+        raise ValueError(
+            "gradient here is that of a function with host = true. To switch derivatives on or "
+            "off, put it above the first table."
+        )
     with within("constraints"):
         constraints = [referenced(item, folder) for item in listed(spec.get("constraints", []))]
     with within("equalities"):
         constraints += [equality(referenced(i, folder)) for i in listed(spec.get("equalities", []))]
-    return Problem(fn, _space(spec), tuple(listed(spec.get("args", []))), constraints, **declared)
+    args = tuple(listed(spec.get("args", [])))
+    if key == "residuals":  # data, whether they are typed here or named in a file
+        args = tuple(np.array(a) if isinstance(a, list) else resolved(a, folder) for a in args)
+    return Problem(fn, _space(spec), args, constraints, **declared)
 
 
 def _space(spec: dict[str, Any]) -> Space:

@@ -15,7 +15,7 @@ from evojax_core import problems
 from evojax_core.analysis import measures, tables
 from evojax_core.analysis.comparison import Comparison
 from evojax_core.analysis.datasets import grid_dims, settings_of
-from evojax_core.command.loading import problem_from
+from evojax_core.command.loading import is_own, problem_from
 from evojax_core.command.outputs import Outputs
 from evojax_core.core.problem import Problem
 from evojax_core.storage.datasets import count_runs
@@ -80,7 +80,7 @@ def _print_table(name: str, table: pd.DataFrame) -> None:
 def _built_in(results: xr.Dataset) -> Problem | None:
     """The problem, unless building it would run the user's code."""
     recipe = settings_of(results)["problem"]["recipe"]
-    is_built_in = "function" not in recipe and recipe.get("name") in problems.names()
+    is_built_in = not is_own(recipe) and recipe.get("name") in problems.names()
     return problem_from(recipe, Path()) if is_built_in else None
 
 

@@ -171,6 +171,9 @@ class Box(Space):
             return int(values[0]) if self.integer else float(values[0])
         return values
 
+    def shaped(self, values: np.ndarray) -> Any:
+        return values[0].item() if self.dim is None else values
+
     def encode(self, x: Any) -> Array:
         points = as_rows(x, () if self.dim is None else (self.dim,))
         if not checks.is_traced(points, self):

@@ -96,6 +96,10 @@ class Space(Settings):
         """One row of `values` in the user's structure, as NumPy."""
         return values
 
+    def shaped(self, values: np.ndarray) -> Any:
+        """Something of each coordinate, such as its error, in the user's structure as it is."""
+        return self.as_tree(values)  # type: ignore[arg-type]
+
     def described(self) -> Any:
         return describe(self)
 

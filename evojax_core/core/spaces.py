@@ -53,6 +53,9 @@ class NamedBoxes(Space):
     def restore(self, values: np.ndarray) -> dict[str, Any]:
         return self.assemble([box.restore(piece) for box, piece in self._split(values)])
 
+    def shaped(self, values: np.ndarray) -> dict[str, Any]:
+        return self.assemble([box.shaped(piece) for box, piece in self._split(values)])
+
     def as_tree(self, flat: Array) -> dict[str, Array]:
         return self.assemble([piece for _, piece in self._split(flat)])
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from evojax_core.core.evaluation import WrongResult, as_numbers
-from evojax_core.core.settings import Settings, choice, positive
+from evojax_core.core.settings import Settings, choice, flag, positive
 
 # scipy's losses: rho(z) of a squared residual z, and the first two derivatives of rho.
 _LOSSES: dict[str, Any] = {
@@ -30,11 +30,14 @@ class Squares(Settings):
             squared. For measurements with known errors, that is `1 / error`.
         loss: "linear", or one of scipy's robust losses: "soft_l1", "huber", "cauchy" or "arctan".
         f_scale: The size of a weighted residual beyond which a robust loss takes it for an outlier.
+        absolute_sigma: Whether the weights are `1 / error` exactly, so that standard errors need
+            not be scaled by the size of the residuals. With a robust loss they always are.
     """
 
     weights: Any = None
     loss: str = choice("linear", _LOSSES)
     f_scale: float = positive(1.0)
+    absolute_sigma: bool = flag(False)
 
     def check(self) -> None:
         if self.weights is None:

@@ -135,7 +135,7 @@ def minimize(
             raise TypeError(f"callback is called with the result so far alone, but {mismatch}.")
         callback = functools.partial(_by_scipys_keyword, callback)
     key = [checks.integer("seed", seed, 0, MAX_SEED), checks.integer("run", run, 0, MAX_SEED)]
-    problem = _problem(fn, _as_long_as(x0, bounds), args, constraints, maximize, noisy)
+    problem = _problem(fn, as_long_as(x0, bounds), args, constraints, maximize, noisy)
     request = Request.of(problem, budgets, x0, dtype, history, gradient)
     algorithm = request.chosen(algorithm)
     with placed(device, [suits_accelerator(request, algorithm, runs=1)]):
@@ -195,7 +195,7 @@ def _by_scipys_keyword(callback: Callable[..., Any], result: Result) -> Any:
     return callback(intermediate_result=result)
 
 
-def _as_long_as(x0: Any, bounds: Any) -> Any:
+def as_long_as(x0: Any, bounds: Any) -> Any:
     """scipy's `Bounds(0, 1)` holds for every coordinate of `x0`."""
     if x0 is not None and np.shape(getattr(bounds, "lb", 0)) == (1,) and np.ndim(x0):
         return Box(bounds.lb[0], bounds.ub[0], np.shape(x0)[-1])

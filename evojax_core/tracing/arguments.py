@@ -6,6 +6,7 @@ which is the user's own call, and inputs are kept only where the two programs ag
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,7 +29,7 @@ _INTEGER, _FLOAT, _NUMPY, _JAX, _OTHER = range(5)
 _CHOICES = ((_INTEGER, _FLOAT, _NUMPY), (_FLOAT, _NUMPY), (_NUMPY,), (_FLOAT,), ())
 _agreements: Memo[bool] = Memo(1024)
 _agreed: Memo[dict[Form, str]] = Memo(128)
-_samplers: Memo[Any] = Memo(8)
+_samplers: Memo[Any] = Memo(16)
 
 
 def trace_faithfully(
@@ -202,16 +203,22 @@ def _outline(objective: Objective) -> str:
 
 
 def sampled(objectives: list[Objective], problem: Problem, dtype: np.dtype, n: int) -> list[Any]:
-    """Each objective's `at_test_points`, from a program that is quick to compile."""
+    """Each objective's `at_test_points`."""
+    space = problem.space.rounded(dtype)
+    return quickly_compiled(_at_test_points, objectives, space, constants=(dtype, n))
 
-    def evaluate(objectives: list[Objective], space: Any) -> list[Any]:
-        return [each.at_test_points(Domain.of(space, dtype), n) for each in objectives]
+
+def _at_test_points(dtype: np.dtype, n: int, objectives: list[Objective], space: Any) -> list[Any]:
+    return [each.at_test_points(Domain.of(space, dtype), n) for each in objectives]
+
+
+def quickly_compiled(function: Any, *given: Any, constants: tuple[Any, ...] = ()) -> Any:
+    """`function(*constants, *given)` as NumPy arrays, for a program that runs only a few times."""
 
     def compiled() -> Any:
         options: dict[str, Any] = {"xla_backend_optimization_level": 0}
-        return jax.jit(evaluate).lower(*given).compile(options)
+        return jax.jit(functools.partial(function, *constants)).lower(*given).compile(options)
 
-    given = objectives, problem.space.rounded(dtype)
     leaves, structure = jax.tree.flatten(given)
-    program = _samplers.get((structure, shapes_of(leaves), n, jax.enable_x64.value), compiled)
-    return jax.device_get(program(*given))
+    key = function, constants, structure, shapes_of(leaves), jax.enable_x64.value
+    return jax.device_get(_samplers.get(key, compiled)(*given))

@@ -1,0 +1,36 @@
+"""The tables of a config whose task is a fit."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from tabulate import tabulate
+
+from evojax_core.analysis import tables
+from evojax_core.analysis.datasets import ranked
+from evojax_core.command.outputs import Outputs
+from evojax_core.core.problem import Problem
+from evojax_core.fitting.jacobian import evals_to_reserve
+from evojax_core.fitting.least_squares import assessed, names
+from evojax_core.fitting.residuals import terms_of
+
+
+def write_fit(results: xr.Dataset, folder: Path, problem: Problem) -> None:
+    """Write and print the parameters of the best run, with their uncertainties."""
+    best, space = results.isel(run=int(ranked(results).values.argmin())), problem.space
+    x, labels, outputs = best["x"].values, names(space), Outputs(folder)
+    evals = evals_to_reserve(problem.dim, None)
+    terms, dtype = terms_of(problem, results.attrs["dtype"])
+    fit = assessed(problem, space.restore(x), bool(best["feasible"]), terms, dtype, evals)
+    columns = {name: space.from_tree(fit[name], (), np) for name in ("stderr", "at_bound")}
+    parameters = pd.DataFrame({"parameter": labels, "value": x} | columns)
+    covariance = pd.DataFrame(fit["covariance"], pd.Index(labels, name=""), labels).reset_index()
+    for name, table in (("parameters", parameters), ("covariance", covariance)):
+        outputs.write(f"{name}.csv", tables.FORMATS[".csv"](table).encode())
+    print(f"\n{tabulate(parameters, 'keys', showindex=False, floatfmt=('', '.8g', '.3g'), disable_numparse=[0])}")
+    print(f"\nThe sum of squares is {best['fun'].item():.10g}, with {fit['dof']} degrees of freedom.")
+    if not best["success"]:
+        print("The fit has failed: no finite value within the constraints, or the target, was reached.")
+    print(*filter(None, [fit["message"], results.attrs["notes"]]), sep="\n")
+    print(f"The results and the tables are in {folder}")

@@ -1,0 +1,1 @@
+"""Global least squares, and the uncertainty of the parameters that it finds."""

@@ -1,0 +1,197 @@
+"""The best fit within bounds, with its uncertainties."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from evojax_core.core.box import Box
+from evojax_core.core.domain import Domain
+from evojax_core.core.problem import Problem
+from evojax_core.core.space import Space
+from evojax_core.core.spaces import NamedBoxes
+from evojax_core.core.squares import Squares
+from evojax_core.fitting.jacobian import evals_to_reserve, jacobian_at
+from evojax_core.fitting.residuals import Terms, terms_of, with_known_size
+from evojax_core.fitting.uncertainty import Uncertainty, uncertainty
+from evojax_core.running.minimize import Result, as_long_as, minimize
+from evojax_core.running.request import checked_budget
+from evojax_core.running.stopping import Budget
+from evojax_core.tracing.arguments import quickly_compiled
+from evojax_core.tracing.precision import precision
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Fit(Result):
+    """A `Result` whose `fun` is the sum of squares, with the uncertainty of its parameters.
+
+    Attributes:
+        stderr: The standard errors, shaped like `x`. One is infinite for a parameter that the data
+            do not determine, NaN for one that is on a bound or an integer, and 0 for a fixed one.
+        covariance: A matrix with a row for each parameter, in the order of the bounds.
+        at_bound: Shaped like `x`, whether each parameter sits on one of its bounds.
+        residuals: At `x`, as one vector and times their weights.
+        dof: The degrees of freedom: the residuals, less the parameters that they determine.
+    """
+
+    stderr: Any
+    covariance: np.ndarray = dataclasses.field(repr=False)
+    at_bound: Any
+    residuals: np.ndarray = dataclasses.field(repr=False)
+    dof: int
+
+
+def least_squares(
+    residuals: Callable[..., Any],
+    bounds: Any,
+    *,
+    args: Any = (),
+    weights: Any = None,
+    absolute_sigma: bool = False,
+    loss: str = "linear",
+    f_scale: float = 1.0,
+    constraints: Any = None,
+    x0: Any = None,
+    **options: Any,
+) -> Fit:
+    """Find the parameters within `bounds` that give `residuals(x, *args)` the least sum of squares.
+
+    The search is global, so it needs no start point, and the bounds may be generous.
+
+    Args:
+        residuals: A function that returns the differences between a model and the data, as an array
+            or a list of arrays. Mark plain Python with `host`.
+        bounds: A list with a `(low, high)` pair for each parameter, a dict of them, or a space.
+        args: More arguments for `residuals`, and for any constraint that needs them.
+        weights: One number, or one for each residual, by which it is multiplied before it is
+            squared. For measurements with known errors, that is `1 / error`. 0 leaves one out.
+        absolute_sigma: Whether the weights are `1 / error` exactly. By default only their ratios
+            count, and the size of the errors is estimated from the residuals.
+        loss: "linear", or a robust loss: "soft_l1", "huber", "cauchy" or "arctan".
+        f_scale: The size of a weighted residual beyond which a robust loss takes it for an outlier.
+        constraints: As for `minimize`.
+        x0: A start point, or several.
+        **options: The others of `minimize`, such as `seed`, `max_evals` and `max_time`.
+
+    Returns:
+        The best fit. Its `message` says if parameters are on a bound or cannot be told apart.
+    """
+    for name in options.keys() & _REMEDIES:
+        raise TypeError(f"least_squares takes no {name}. {_REMEDIES[name]}")
+    squares = Squares(weights, loss, f_scale, absolute_sigma)
+    problem = Problem(residuals, _space(bounds, x0), args, constraints, squares=squares)
+    if problem.space.kind not in ("box", "unbounded"):
+        raise TypeError("least_squares needs real parameters. For bits or orders, use minimize.")
+    rules = {name: options[name] for name in options.keys() & vars(Budget()).keys()}
+    max_evals = checked_budget(problem, rules).max_evals
+    problem, spent = with_known_size(problem, x0)
+    terms, dtype = terms_of(problem, options.get("dtype"))
+    reserve = evals_to_reserve(problem.dim, max_evals)
+    if max_evals is not None:
+        if max_evals <= spent + reserve:
+            raise ValueError(f"max_evals must be more than {spent + reserve} for this fit.")
+        options["max_evals"] = max_evals - spent - reserve
+    result = minimize(problem, x0=x0, **options)
+    reserve = 0 if result.stop == "interrupted" else reserve
+    more = assessed(problem, result.x, result.feasible, terms, dtype, reserve)
+    more["nfev"] += spent + result.nfev
+    more["message"] = f"{result.message} {more['message']}".strip()
+    return Fit(**vars(result) | more)
+
+
+_REMEDIES = {
+    "sigma": "Give weights=1 / sigma.",
+    "p0": "Give x0.",
+    "max_nfev": "Give max_evals.",
+    "method": "It chooses by itself, or takes an algorithm such as LevenbergMarquardt().",
+    "maximize": "A sum of squares is minimised.",
+    "noisy": "That is for a function that is random in each call. Noisy data need no option.",
+}
+
+
+def _space(bounds: Any, x0: Any) -> Any:
+    """scipy's `least_squares` takes the tuple `(lower, upper)`, which is understood if it can be."""
+    if isinstance(bounds, tuple) and len(bounds) == 2:
+        lengths = {np.size(side) for side in bounds if np.ndim(side)}
+        if lengths == {2} and all(map(np.ndim, bounds)):
+            raise ValueError(
+                f"The bounds {bounds} could be two (low, high) pairs, or scipy's (lower, upper). "
+                "Write a list of pairs, or Box(lower, upper)."
+            )
+        if lengths or np.ndim(x0):
+            return Box(*bounds, dim=None if lengths else np.shape(x0)[-1])
+    return as_long_as(x0, bounds)
+
+
+def assessed(
+    problem: Problem, x: Any, is_feasible: bool, terms: Terms, dtype: np.dtype, evals: int
+) -> dict[str, Any]:
+    """The fields that a `Fit` adds at `x`, the evaluations that they took, and what to say."""
+    assert problem.squares is not None
+    with precision(dtype):
+        space = problem.space.rounded(dtype)
+        values, bounds = space.from_tree(x, (), np).astype(float), space.extremes().astype(float)
+        row, limits = quickly_compiled(_located, space, space.shaped(values.astype(dtype)))
+    is_free = space.real() & (bounds[0] < bounds[1])
+    covariance, residuals, dof, nfev = np.full((space.size,) * 2, np.nan), np.zeros(0), 0, 0
+    at_bound = (values == bounds).any(axis=0) & (bounds[0] < bounds[1])
+    sentences = ["No evaluations were left for the standard errors."] * (not evals)
+    if evals and is_feasible:
+        jacobian = jacobian_at(row.astype(dtype), limits, is_free, terms, evals)
+        residuals, nfev = jacobian.residuals, jacobian.nfev
+        if np.isfinite(residuals).all():
+            found = uncertainty(values, bounds, is_free, jacobian, problem.squares)
+            covariance, at_bound, dof = found.covariance, found.at_bound, found.dof
+            sentences = _statements(found, is_free, np.array(names(space)))
+        elif np.isfinite(residuals).any():
+            first = np.flatnonzero(~np.isfinite(residuals))[0]
+            sentences = [f"If residual {first} is that of a missing value, give it a weight of 0."]
+    return {
+        "stderr": space.shaped(np.sqrt(abs(np.diag(covariance)))),
+        "covariance": covariance,
+        "at_bound": space.shaped(at_bound),
+        "residuals": residuals,
+        "dof": dof,
+        "nfev": nfev,
+        "message": " ".join(sentences),
+    }
+
+
+def _located(space: Space, x: Any) -> tuple[jax.Array, jax.Array]:
+    """`x` as a flat row, and the lowest and the highest such row."""
+    row = space.encode(x)[0]
+    domain = Domain.of(space, row.dtype)
+    limits = [jax.numpy.broadcast_to(side, row.shape) for side in (domain.lower, domain.upper)]
+    return domain.clip(row), jax.numpy.stack(limits)
+
+
+def names(space: Space) -> list[str]:
+    return space.labels() if isinstance(space, NamedBoxes) else [f"x[{i}]" for i in space.labels()]
+
+
+def _statements(found: Uncertainty, is_free: np.ndarray, labels: np.ndarray) -> list[str]:
+    def listed(chosen: np.ndarray) -> str:
+        *first, last = labels[chosen]
+        return f"{', '.join(first)} and {last}" if first else last
+
+    sentences = [
+        f"The data cannot tell {listed(group)} apart: other values of them fit equally well."
+        for group in found.confounded
+    ]
+    for chosen, sentence in (
+        (found.without_effect, "The fit does not change smoothly, or at all, with {}."),
+        (found.is_weak, "The data hardly determine {}, as other parameters can make up for a change."),
+        (found.at_bound & is_free, "On a bound, and so without a standard error: {}."),
+    ):
+        sentences += [sentence.format(listed(chosen))] if chosen.any() else []
+    is_estimated = is_free & ~found.at_bound
+    if np.isnan(np.diag(found.covariance)[is_estimated]).any():
+        sentences.append(
+            "There are too few residuals for standard errors."
+            if found.dof <= 0
+            else "The loss takes most residuals for outliers, so there are no standard errors. "
+            "Raise f_scale."
+        )
+    return sentences
