@@ -44,7 +44,9 @@ def main():
     parser.add_argument("names", nargs="*", default=["held-out"])
     parser.add_argument("--runs", type=int, default=100)
     given, solved = parser.parse_args(), []
-    print("fit                 solved  median evaluations  median seconds  standard errors differ by")
+    print(
+        "fit                 solved  median evaluations  median seconds  standard errors differ by"
+    )
     for name in (name for asked in given.names for name in HALVES.get(asked, [asked])):
         case = (TUNING | HELD_OUT)[name]
         problem, fits, seconds = case.problem(name), [], []

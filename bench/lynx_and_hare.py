@@ -1,13 +1,15 @@
 """Lotka and Volterra's equations, fitted through diffrax to the Hudson's Bay Company's pelts.
 
-    python -m bench.lynx_and_hare [--runs 10]
+    python -m bench.lynx_and_hare [--runs 10] [--box near | wide]
 
 The counts, in thousands for 1900 to 1920, are those of the Stan case study by Carpenter (2018).
 The residuals are differences of logarithms, and their least sum of squares is 2.0186612.
 """
 
 import argparse
+import itertools
 import time
+from functools import partial
 
 import diffrax
 import jax.numpy as jnp
@@ -17,7 +19,10 @@ import evojax_core as ec
 
 HARES = [30, 47.2, 70.2, 77.4, 36.3, 20.6, 18.1, 21.4, 22, 25.4, 27.1, 40.3, 57, 76.6, 52.3, 19.5, 11.2, 7.6, 14.6, 16.2, 24.7]  # fmt: skip
 LYNXES = [4, 6.1, 9.8, 35.2, 59.4, 41.7, 19, 13, 8.3, 9.1, 7.4, 8, 12.3, 19.5, 45.7, 51.1, 29.7, 15.8, 9.7, 10.1, 8.6]  # fmt: skip
-BOUNDS = [(0, 6), (0, 0.3), (0, 8), (0, 0.3), (1, 350), (1, 60)]
+BOXES = {
+    "near": [(0, 2), (0, 0.2), (0, 2), (0, 0.2), (1, 100), (1, 50)],
+    "wide": [(0, 6), (0, 0.3), (0, 8), (0, 0.3), (1, 350), (1, 60)],
+}
 LEAST = 2.0186612
 
 
@@ -52,27 +57,29 @@ def total(p):
 
 
 SOLVERS = {
-    "least_squares, ForwardMode": lambda **given: ec.least_squares(forward, BOUNDS, **given),
-    "least_squares, default adjoint": lambda **given: ec.least_squares(residuals, BOUNDS, **given),
-    "minimize": lambda **given: ec.minimize(total, BOUNDS, **given),
-    "minimize, gradient=False": lambda **given: ec.minimize(total, BOUNDS, gradient=False, **given),
+    "least_squares, ForwardMode": partial(ec.least_squares, forward),
+    "least_squares, default adjoint": partial(ec.least_squares, residuals),
+    "minimize, gradient=False": partial(ec.minimize, total, gradient=False),
+    "minimize": partial(ec.minimize, total),
 }
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--solvers", type=int, default=len(SOLVERS), help="How many, from the top.")
+    parser.add_argument("--box", choices=BOXES, nargs="*", default=list(BOXES))
     given = parser.parse_args()
-    print("solver                          solved  median evaluations  median seconds  first call")
-    for name, solve in list(SOLVERS.items())[: given.solvers]:
+    print(
+        "solver                          box   solved  median evaluations  median seconds  first call"
+    )
+    for (name, solve), box in itertools.product(SOLVERS.items(), given.box):
         fits, seconds = [], []
         for seed in [0, *range(given.runs)]:
             began = time.perf_counter()
-            fits.append(solve(seed=seed, progress=False))
+            fits.append(solve(BOXES[box], seed=seed, progress=False))
             seconds.append(time.perf_counter() - began)
         print(
-            f"{name:32}{sum(fit.fun <= LEAST * (1 + 1e-6) for fit in fits[1:]):6}"
+            f"{name:32}{box:6}{sum(fit.fun <= LEAST * (1 + 1e-6) for fit in fits[1:]):6}"
             f"{np.median([fit.nfev for fit in fits[1:]]):20,.0f}"
             f"{np.median(seconds[1:]):16.2f}{seconds[0]:12.1f}",
             flush=True,

@@ -12,7 +12,7 @@ from evojax_core.algorithms.es import ES
 from evojax_core.algorithms.ga import GA
 from evojax_core.algorithms.gradient import es_value_and_grad
 from evojax_core.algorithms.gradient_es import PGPE, OpenES
-from evojax_core.algorithms.hopping import BasinHopping
+from evojax_core.algorithms.hopping.basin_hopping import BasinHopping
 from evojax_core.algorithms.local.lbfgs import LBFGS
 from evojax_core.algorithms.local.marquardt import LevenbergMarquardt
 from evojax_core.algorithms.local.sqp import SQP
@@ -75,29 +75,30 @@ def __getattr__(name: str) -> Any:
 
 __all__ = [
     "BIPOP",
-    "LBFGS",
-    "SQP",
-    "BasinHopping",
-    "LevenbergMarquardt",
-    "Memetic",
-    "Squares",
     "CMAES",
     "DE",
     "ES",
     "GA",
     "IPOP",
     "JADE",
+    "LBFGS",
     "LSHADE",
     "PGPE",
     "SHADE",
     "SNES",
+    "SQP",
     "Algorithm",
+    "BasinHopping",
     "Bits",
     "Box",
     "Comparison",
     "Context",
+    "Fit",
     "History",
+    "LevenbergMarquardt",
+    "Memetic",
     "OpenES",
+    "Optimum",
     "Outcome",
     "Permutation",
     "Portfolio",
@@ -109,6 +110,7 @@ __all__ = [
     "Scores",
     "SepCMAES",
     "Settings",
+    "Squares",
     "State",
     "Stop",
     "StorageError",
@@ -126,8 +128,6 @@ __all__ = [
     "es_value_and_grad",
     "host",
     "least_squares",
-    "Fit",
-    "Optimum",
     "load",
     "load_results",
     "minimize",

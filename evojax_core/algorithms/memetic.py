@@ -8,7 +8,7 @@ from jax import Array
 
 from evojax_core.algorithms.local.choice import local_method
 from evojax_core.algorithms.local.descent import GOING, SETTLED, Descents
-from evojax_core.algorithms.optima import Optima
+from evojax_core.algorithms.local.optima import Optima
 from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.core.algorithm import Algorithm, Survivors, members
 from evojax_core.core.context import Context
@@ -51,7 +51,7 @@ class Memetic(Algorithm):
     steps: float = number(100.0, 1)
 
     space_kinds = ("box", "unbounded")
-    needs_derivatives = True
+    needs_derivatives = updates_from_part = True
     converges = False
 
     def check(self) -> None:

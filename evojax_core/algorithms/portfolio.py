@@ -8,8 +8,8 @@ from jax import Array
 
 from evojax_core.algorithms.adaptive_de import LSHADE
 from evojax_core.algorithms.cmaes import INITIAL_SHARE, default_pop_size, gaussian_for
-from evojax_core.algorithms.hopping import BasinHopping, Hopping, evals_per_step
-from evojax_core.algorithms.local.choice import DENSE_DIM, local_method
+from evojax_core.algorithms.hopping import allowance
+from evojax_core.algorithms.hopping.basin_hopping import BasinHopping, Hopping
 from evojax_core.algorithms.local.descent import is_clearly_better
 from evojax_core.algorithms.succession import (
     Attempt,
@@ -39,12 +39,6 @@ _SAME_POINT = 1e-3  # relative
 _TIGHTENING = 0.9
 _PLATEAU = 15  # generations that only equal the best
 _PATIENCE = 0.4  # of a lone CMA-ES run's, as other attempts are waiting
-# Basin hopping's share, beside the others' 1: while another has done as well, at first, at most.
-_LEAST_HOPPING, _FIRST_HOPPING, _MOST_HOPPING = 0.02, 0.1, 4.0
-_HOPPING_SLICE = 0.08  # of the budget, for one attempt
-_HOPPING_NUMBERS = 2**24  # in the derivatives of all its walkers
-import os
-P = eval(os.environ.get("P", "[300,3000,3e7,4]"))
 
 
 class Ledger(Record):
@@ -55,7 +49,7 @@ class Ledger(Record):
     best: Any  # the best attempt's score, its member and its knee
     leader: Any
     knee: Any
-    hopping_share: Any = None
+    hopping_share: Any = None  # None without derivatives
 
 
 class Notes(Record):
@@ -67,12 +61,25 @@ class Notes(Record):
 
 
 class Portfolio(_Succession):
-    """CMA-ES and L-SHADE in turns, until the budget is spent.
+    """CMA-ES, L-SHADE and, if there are derivatives, basin hopping, in turns.
 
-    Three members share the evaluations: CMA-ES with its usual `pop_size`, CMA-ES with a growing
-    one, and L-SHADE. The one that holds the best point has its share multiplied by `favour`. An
-    attempt is dropped once it trails that point by `give_up` times its own span of values. With
-    `whole_generations`, `ask` is large enough for any of them, which suits `host` functions.
+    Three members share the evaluations: CMA-ES with a small population, CMA-ES with a growing one,
+    and L-SHADE. With derivatives, basin hopping has the first turn. Its share then grows while the
+    others fail to match it, and all but ends once one does, or once its hops find nothing new.
+
+    It spends the whole budget, except on a sum of squares, where it ends when several descents
+    have reached the same best fit.
+
+    Args:
+        pop_size: Of the small CMA-ES, and the most walkers that hop. By default it is `4 + 3 ln D`.
+        local_share: Of the evaluations, for CMA-ES with that population.
+        wide_share: For CMA-ES with a growing population.
+        de_share: For L-SHADE.
+        favour: It multiplies the share of whichever of those three holds the best point.
+        give_up: An attempt is abandoned when its gap to the best value so far exceeds this many
+            times the range of its population's values.
+        whole_generations: Whether `ask` is large enough for a whole generation of any member,
+            which suits `host` functions.
     """
 
     pop_size: int | None = count(None, low=4)
@@ -99,11 +106,7 @@ class Portfolio(_Succession):
         return self._local_size * (_WIDEST if self.whole_generations else 1)
 
     def differentiated_rows(self, offer: Offer, dim: int) -> int:
-        """A walker of basin hopping for each. Finite differences pay only for residuals."""
-        if not (offer.is_exact or offer.residuals) or (offer.margins and dim > DENSE_DIM):
-            return 0
-        walkers = min(self._local_size, _HOPPING_NUMBERS // max(offer.numbers, 1))
-        return max(min(walkers, 200_000 // dim**3) if offer.margins else walkers, 1)
+        return allowance.walkers(offer, dim, self._local_size)
 
     def _hopper(self, ctx: Context) -> BasinHopping:
         assert ctx.offer is not None
@@ -119,12 +122,6 @@ class Portfolio(_Succession):
             *(() if ctx.offer is None else (self._hopper(ctx),)),
         )
 
-    def begun(self, member: Algorithm, own: Any, inner: Context, ctx: Context) -> Any:
-        if not isinstance(member, BasinHopping):
-            return member.setup(inner)
-        # It has the first turn, and each later one goes on from the last.
-        return member.resumed(own, inner)
-
     def setup(self, ctx: Context) -> Turns:
         search = super().setup(ctx)
         if ctx.offer is None:
@@ -132,18 +129,23 @@ class Portfolio(_Succession):
         hopping = self._hopper(ctx).setup(dataclasses.replace(ctx, x0=search.plan.x0))
         return search.replace(searches=(*search.searches[:_HOPPING], hopping))
 
-    def is_spent(self, member: Any, own: Hopping, inner: Context) -> Any:
+    def begun(self, member: Algorithm, own: Any, inner: Context) -> Any:
+        """Basin hopping goes on from where its last turn ended."""
+        return (
+            member.resumed(own, inner) if isinstance(member, BasinHopping) else member.setup(inner)
+        )
+
+    def is_spent(self, member: Algorithm, own: Hopping, inner: Context) -> Any:
         assert inner.offer is not None
-        return False if inner.offer.residuals else member.is_stalled(own, inner)
+        if inner.offer.residuals:  # while its descents settle, nothing else comes near it
+            return own.tally.is_stalled(inner) & (own.tally.found_at == 0)
+        return own.tally.is_stalled(inner)
 
     def has_converged(self, search: Turns, ctx: Context) -> Any:
-        """A fit ends once its optimum is confirmed, and enough has been spent on finding another."""
         if ctx.offer is None or not ctx.offer.residuals:
             return False
-        dim = ctx.domain.dim
-        steps = min(max(P[2] / (ctx.offer.work * dim), P[0] * dim), P[1] * dim)
-        least = jnp.minimum(int(min(steps * evals_per_step(ctx), 2**31 - 1)), ctx.budget // 2)
-        return self._hopper(ctx).is_confirmed(search.searches[_HOPPING], ctx) & (ctx.nfev >= least)
+        is_confirmed = search.searches[_HOPPING].tally.is_confirmed(ctx)
+        return is_confirmed & (ctx.nfev >= allowance.least_for_a_fit(ctx))
 
     def local_optima(self, search: Turns) -> Survivors | None:
         return search.searches[_HOPPING].optima.listed() if search.searches[_HOPPING:] else None
@@ -191,25 +193,23 @@ class Portfolio(_Succession):
             x0 = ctx.domain.centre + _NEAR_REACH * (x0 - ctx.domain.centre)
         linear, unscored = jnp.zeros(ctx.domain.dim), ctx.unscored(1)[0]
         if ctx.offer is None:
-            return self._first_gaussian(x0, Ledger(jnp.zeros(3), jnp.zeros(3), unscored, 0, linear), ctx)
-        share = _MOST_HOPPING if ctx.offer.residuals else _FIRST_HOPPING
+            return self._first_gaussian(
+                x0, Ledger(jnp.zeros(3), jnp.zeros(3), unscored, 0, linear), ctx
+            )
+        share = allowance.MOST_SHARE if ctx.offer.residuals else allowance.FIRST_SHARE
         ledger = Ledger(jnp.zeros(4), jnp.zeros(4), unscored, 0, linear, share)
-        return self._hopping(x0, ledger, ctx.budget / (2 if ctx.offer.residuals else 1), ctx)
+        # A fit that has not been confirmed by half time may need another kind of search.
+        evals = jnp.maximum(allowance.turn(False, ctx), ctx.budget / 2 * bool(ctx.offer.residuals))
+        return self._hopping(x0, ledger, evals, ctx)
 
     def _first_gaussian(self, x0: Array, ledger: Ledger, ctx: Context) -> Plan:
         notes = Notes(self.pop_size, _NEAR_REACH, jnp.zeros(ctx.domain.dim), 0, ledger)
         patience = stagnation(ctx.domain.dim, self.pop_size)
         return planned(_LOCAL, x0, _longest(ctx.domain), patience, notes, ctx)
 
-    def _hopping(self, x0: Array, ledger: Ledger, room: Array, ctx: Context) -> Plan:
-        assert ctx.offer is not None
-        # A small budget is best spent on finishing the first descents.
-        budget = jnp.maximum(_HOPPING_SLICE * ctx.budget, 200.0 * (ctx.domain.dim + 2))
-        if ctx.offer.residuals:
-            budget = jnp.where(ledger.tries[_HOPPING] == 0, room, budget)
-        budget = jnp.minimum(budget, room) / evals_per_step(ctx)
+    def _hopping(self, x0: Array, ledger: Ledger, evals: Array, ctx: Context) -> Plan:
         notes = Notes(self.pop_size, 1, jnp.zeros(ctx.domain.dim), 0, ledger)
-        return planned(_HOPPING, x0, budget, jnp.inf, notes, ctx)
+        return planned(_HOPPING, x0, evals / ctx.evals_per_derivative, jnp.inf, notes, ctx)
 
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         domain, ledger = ctx.domain, _entered(plan, ended, ctx)
@@ -219,11 +219,18 @@ class Portfolio(_Succession):
         polish = closing & (plan.notes.is_polish == 0)
         room, owed = jnp.where(closing, left, left - reserve), self._most_owed(ledger)
         member = jnp.where(polish, _LOCAL, owed)
-        following = self._evolution(plan, ledger, jnp.minimum(member, _DIFFERENTIAL), room, polish, ctx)
+        following = self._evolution(
+            plan, ledger, jnp.minimum(member, _DIFFERENTIAL), room, polish, ctx
+        )
         if ctx.offer is None:
             return following
+        # Descents refine whatever another member finds, if there is time.
+        has_gained = is_clearly_better(ended.best, plan.notes.ledger.best)
+        refines = has_gained & (plan.member != _HOPPING) & ~closing
+        evals = jnp.minimum(allowance.turn(member != _HOPPING, ctx), room)
+        hopping = self._hopping(plan.x0, ledger, evals, ctx)
+        following = select(refines | (member == _HOPPING), hopping, following)
         is_first = (ledger.tries[_LOCAL] == 0) & ~polish
-        following = select(member == _HOPPING, self._hopping(plan.x0, ledger, room, ctx), following)
         return select(is_first, self._first_gaussian(plan.x0, ledger, ctx), following)
 
     def _evolution(
@@ -295,21 +302,21 @@ def _entered(plan: Plan, ended: Attempt, ctx: Context) -> Ledger:
     )
     share = None
     if ctx.offer is not None:
-        cost = jnp.where(plan.member == _HOPPING, _hopping_cost(ctx), 1)
+        cost = jnp.where(plan.member == _HOPPING, allowance.price(ctx), 1)
         share = _hopping_share(plan, ended)
-    return Ledger(ledger.spent + was * ended.nfev * cost, ledger.tries + was, best, leader, knee, share)
-
-
-def _hopping_cost(ctx: Context) -> float:
-    return evals_per_step(ctx)
+    return Ledger(
+        ledger.spent + was * ended.nfev * cost, ledger.tries + was, best, leader, knee, share
+    )
 
 
 def _hopping_share(plan: Plan, ended: Attempt) -> Array:
-    """It grows each time that a long attempt of another member fails to match basin hopping."""
     ledger, share = plan.notes.ledger, plan.notes.ledger.hopping_share
     has_gained = is_clearly_better(ended.best, ledger.best)
-    own = jnp.where(has_gained, jnp.maximum(share, _FIRST_HOPPING), share)
-    fell_short = is_clearly_better(ledger.best, ended.best, jnp.nan_to_num(ended.span, posinf=0))
-    is_outdone = (ledger.leader == _HOPPING) & (plan.member != _LOCAL) & (share > _LEAST_HOPPING)
-    other = jnp.where(is_outdone, jnp.minimum(P[3] * share, _MOST_HOPPING), share)
-    return jnp.where(plan.member == _HOPPING, own, jnp.where(fell_short, other, _LEAST_HOPPING))
+    span = jnp.nan_to_num(ended.span, posinf=0)
+    has_matched = ~is_clearly_better(ledger.best, ended.best, span)
+    was_thorough = (ledger.leader == _HOPPING) & (plan.member != _LOCAL)
+    return jnp.where(
+        plan.member == _HOPPING,
+        allowance.share_after_own_turn(share, has_gained, ended.convergence.converged),
+        allowance.share_after_another(share, has_matched, was_thorough),
+    )

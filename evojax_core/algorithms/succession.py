@@ -69,7 +69,7 @@ class _Succession(Algorithm):
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         raise NotImplementedError
 
-    def begun(self, member: Algorithm, own: Any, inner: Context, ctx: Context) -> Any:
+    def begun(self, member: Algorithm, own: Any, inner: Context) -> Any:
         """A member's search as an attempt begins. `own` is what its last attempt left."""
         return member.setup(inner)
 
@@ -129,7 +129,7 @@ class _Succession(Algorithm):
         plan, inner = search.plan, self._inner(search.plan, search.attempt, ctx)
 
         def refill(member: Algorithm, held: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
-            own = when(inner.generation == 0, lambda own: self.begun(member, own, inner, ctx), held[0])
+            own = when(inner.generation == 0, lambda own: self.begun(member, own, inner), held[0])
             x, own = member.propose(own, inner)
             x = held[1].at[: len(x)].set(inner.domain.clip(x))
             return own, x, jnp.asarray(member.wanted(own, inner), jnp.int32)
@@ -184,7 +184,10 @@ class _Succession(Algorithm):
 
         searches = list(search.searches)
         for i, member in enumerate(self.members(plan.notes, ctx)):
-            due, learning = complete & (plan.member == i), descend if member.needs_derivatives else learn
+            due, learning = (
+                complete & (plan.member == i),
+                descend if member.needs_derivatives else learn,
+            )
             searches[i], attempt = when(due, partial(learning, member), (searches[i], attempt))
 
         stalled = attempt.generation - attempt.improved_at > plan.patience

@@ -15,7 +15,6 @@ from evojax_core.analysis.study import TOLERANCE, characterization
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.transitions import EVALS_PER_DIMENSION
 
-
 _NOT_CLASSES = ("separable", "scalable", "benchmark", "cec2006")
 
 

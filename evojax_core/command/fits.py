@@ -28,9 +28,15 @@ def write_fit(results: xr.Dataset, folder: Path, problem: Problem) -> None:
     covariance = pd.DataFrame(fit["covariance"], pd.Index(labels, name=""), labels).reset_index()
     for name, table in (("parameters", parameters), ("covariance", covariance)):
         outputs.write(f"{name}.csv", tables.FORMATS[".csv"](table).encode())
-    print(f"\n{tabulate(parameters, 'keys', showindex=False, floatfmt=('', '.8g', '.3g'), disable_numparse=[0])}")
-    print(f"\nThe sum of squares is {best['fun'].item():.10g}, with {fit['dof']} degrees of freedom.")
+    print(
+        f"\n{tabulate(parameters, 'keys', showindex=False, floatfmt=('', '.8g', '.3g'), disable_numparse=[0])}"
+    )
+    print(
+        f"\nThe sum of squares is {best['fun'].item():.10g}, with {fit['dof']} degrees of freedom."
+    )
     if not best["success"]:
-        print("The fit has failed: no finite value within the constraints, or the target, was reached.")
+        print(
+            "The fit has failed: no finite value within the constraints, or the target, was reached."
+        )
     print(*filter(None, [fit["message"], results.attrs["notes"]]), sep="\n")
     print(f"The results and the tables are in {folder}")

@@ -126,7 +126,9 @@ def _own_problem(spec: dict[str, Any], folder: Path) -> Problem:
         given = {name: spec[name] for name in _FIT[1:] if name in spec}
         declared["squares"] = Squares(**resolved(given, folder))
     elif misplaced := [name for name in _FIT if name in spec]:
-        raise ValueError(f'{misplaced[0]} is for a fit, which has residuals = "..." and no function.')
+        raise ValueError(
+            f'{misplaced[0]} is for a fit, which has residuals = "..." and no function.'
+        )
     if isinstance(fn, Problem):
         table(spec, ("function", "folder", *_DECLARED))
         return fn.replace(**declared)

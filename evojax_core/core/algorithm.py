@@ -222,9 +222,14 @@ class Algorithm(Settings):
     ) -> Derivatives | None:
         """What `tell` was given, as flat rows."""
         offer, space, rows = state.offer, state.domain.space, state.rows
-        if offer is None:
-            return None
         given = {"gradient": gradient, "residuals": residuals, "constraints": constraints}
+        if offer is None:
+            if any(value is not None for value in given.values()):
+                raise ValueError(
+                    f"tell got derivatives, but this state takes none. Either {type(self).__name__} "
+                    "does not use them, or init was not given gradient=True."
+                )
+            return None
         needed = ["residuals" if offer.residuals else "gradient"]
         needed += ["constraints"] if offer.margins else []
         if needed != [name for name, value in given.items() if value is not None]:

@@ -28,6 +28,12 @@ class Context:
     offer: Offer | None = None  # None unless the run uses derivatives
     derivatives: Derivatives | None = None  # of the leading candidates, in `update` only
 
+    @property
+    def evals_per_derivative(self) -> int:
+        """With the point itself. Finite differences take one more for each real coordinate."""
+        is_exact = self.offer is None or self.offer.is_exact
+        return 1 if is_exact else 1 + int(self.domain.space.real().sum())
+
     def unscored(self, n: int) -> Scores:
         """Scores that any evaluated candidate equals or beats."""
         return Scores.worst(n, self.domain.dtype, self.constrained)
@@ -35,6 +41,12 @@ class Context:
     def start_point(self) -> Array:
         """Where a distribution starts: at the user's first point, or at a random one."""
         return (self.domain.inner_point(self.rng) if self.x0 is None else self.x0)[0]
+
+    def with_starts(self, sample: Array) -> Array:
+        """`sample` with as many of the start points as it has room for in its first rows."""
+        return dataclasses.replace(
+            self, x0=None if self.x0 is None else self.x0[: len(sample)]
+        ).with_x0(sample)
 
     def with_x0(self, sample: Array) -> Array:
         """`sample` with the start points in its first rows. Copies of the first are left out."""

@@ -8,13 +8,15 @@ from jax import Array
 
 from evojax_core.core.tree import Record
 
+DENSE_DIM = 500  # beyond this, the matrices of SQP and Levenberg-Marquardt take too long to factor
+
 
 @dataclasses.dataclass(frozen=True)
 class Offer:
     """What a problem can tell an algorithm beside its value. It shapes the program."""
 
     margins: int = 0  # how many one-sided constraints it has
-    residuals: int = 0  # how many, if its value is their sum of squares
+    residuals: int = 0  # how many, if its value is their sum of squares; 0 beyond `DENSE_DIM`
     is_exact: bool = True  # if not, derivatives have to come from finite differences
     work: float = float("inf")  # rough operations in one evaluation; infinite if unknown
     passes: int = 3  # evaluations that take as long as one with its exact derivatives
@@ -48,6 +50,7 @@ class Derivatives(Record):
     @staticmethod
     def of_residuals(residuals: Any, slopes: Any, xp: Any) -> "Derivatives":
         """Of the sum of squares. `slopes` has a row for each coordinate: the Jacobian's transpose."""
+        slopes = xp.where(xp.isfinite(slopes), slopes, 0)  # one bad point must not spoil the rest
         exactly = {"precision": "highest"} if xp is jnp else {}
         return Derivatives(
             2 * xp.sum(slopes * residuals[..., None, :], axis=-1),

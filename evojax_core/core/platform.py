@@ -96,14 +96,30 @@ def when(condition: Any, change: Callable[[T], T], value: T, is_costly: bool = F
         )
 
     def going(carry: tuple[Any, Any, T]) -> Array:
-        return carry[0] if is_costly else _going.bind(*carry[:2])
+        return carry[0] if is_costly else _going.bind(*carry[:2], most=1)
 
     return lax.while_loop(going, turn, (most_of_any_run(condition), jnp.int32(0), value))[2]
 
 
+def repeat(step: Callable[[T], tuple[Array, T]], value: T, most: int) -> T:
+    """Apply `step` `most` times. A CPU stops once it has said, for every run, that it is done.
+
+    So a step that is done must leave its value as it is.
+    """
+
+    def turn(carry: tuple[Array, Array, T]) -> tuple[Array, Array, T]:
+        goes_on, value = step(carry[2])
+        return most_of_any_run(goes_on) & (carry[1] + 1 < most), carry[1] + 1, value
+
+    start = jnp.bool(True), jnp.int32(0), value
+    return lax.while_loop(lambda carry: _going.bind(*carry[:2], most=most), turn, start)[2]
+
+
 # XLA makes the fastest code for a CPU from a flag, but removes a loop only if it counts its turns.
-_going = primitive("going", lambda is_due, turns: is_due, lambda is_due, turns: turns < 1, False)
-_going.def_abstract_eval(lambda is_due, turns: jax.core.ShapedArray((), jnp.bool))
+_going = primitive(
+    "going", lambda due, turns, most: due, lambda due, turns, most: turns < most, False
+)
+_going.def_abstract_eval(lambda due, turns, most: jax.core.ShapedArray((), jnp.bool))
 
 _most = primitive("most_of_any_run", jnp.max, jnp.max, many=False)
 _most.def_abstract_eval(lambda x: jax.core.ShapedArray((), x.dtype))

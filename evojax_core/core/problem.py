@@ -132,7 +132,9 @@ class Problem(Settings):
         result = self.fn(x, *self.args)
         if isinstance(self.fn, Host) and self.fn.gradient is True:
             result = result[0]
-        return result if self.squares is None else self.value_of(result, np if self.on_host else jnp)
+        return (
+            result if self.squares is None else self.value_of(result, np if self.on_host else jnp)
+        )
 
     def value_of(self, result: Any, xp: Any) -> Any:
         """What `fn` returned for one candidate, as the one number to optimise."""

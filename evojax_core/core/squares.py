@@ -10,7 +10,11 @@ from evojax_core.core.settings import Settings, choice, flag, positive
 # scipy's losses: rho(z) of a squared residual z, and the first two derivatives of rho.
 _LOSSES: dict[str, Any] = {
     "linear": lambda z, xp: (z, 1 + 0 * z, 0 * z),
-    "soft_l1": lambda z, xp: (2 * z / (xp.sqrt(1 + z) + 1), (1 + z) ** -0.5, -((1 + z) ** -1.5) / 2),
+    "soft_l1": lambda z, xp: (
+        2 * z / (xp.sqrt(1 + z) + 1),
+        (1 + z) ** -0.5,
+        -((1 + z) ** -1.5) / 2,
+    ),
     "huber": lambda z, xp: (
         xp.where(z <= 1, z, 2 * xp.sqrt(z) - 1),
         xp.where(z <= 1, 1, z**-0.5),
@@ -53,28 +57,31 @@ class Squares(Settings):
             )
         if not weights.any():
             raise ValueError("Every weight is 0, which leaves nothing to fit.")
-        self._set(weights=weights.ravel() if weights.ndim else weights)
+        self._set(weights=weights)
 
     def weighted(self, result: Any, xp: Any) -> Any:
         """What the user's function returned, as one vector, times the weights."""
         if result is None or isinstance(result, dict | str):
             remedy = " Does it lack a return?" if result is None else ""
-            raise WrongResult(f"Expected an array of residuals, got {type(result).__name__}.{remedy}")
+            raise WrongResult(
+                f"Expected an array of residuals, got {type(result).__name__}.{remedy}"
+            )
         if isinstance(result, list | tuple):
             residuals = xp.concatenate([as_numbers(piece, xp).ravel() for piece in result])
         else:
-            residuals = as_numbers(result, xp).ravel()
-        if self.weights is None:
-            return residuals * 1.0
+            residuals = as_numbers(result, xp)
+        if (weights := self.weights) is None:
+            return residuals.ravel() * 1.0
         # Plain Python often answers a failed simulation with a lone NaN.
-        is_failure = xp is np and residuals.size == 1 and not np.isfinite(residuals[0])
-        if self.weights.ndim and len(self.weights) != len(residuals) and not is_failure:
+        is_failure = xp is np and residuals.size == 1 and not np.isfinite(residuals).all()
+        tables = {array.shape for array in (weights, residuals) if array.squeeze().ndim > 1}
+        if weights.ndim and (weights.size != residuals.size or len(tables) > 1) and not is_failure:
             raise WrongResult(
-                f"Expected {len(self.weights)} residuals, one for each weight, but the function "
-                f"returned {len(residuals)}."
+                f"Expected residuals of shape {weights.shape}, one for each weight, but the "
+                f"function returned shape {residuals.shape}."
             )
         # A residual that is left out may be NaN, as it is where a measurement is missing.
-        return xp.where(self.weights > 0, residuals, 0) * self.weights
+        return xp.where(weights.ravel() > 0, residuals.ravel(), 0) * weights.ravel()
 
     def softened(self, weighted: Any, xp: Any) -> Any:
         """Residuals whose plain sum of squares is the loss, so that any method for those applies."""
@@ -90,7 +97,7 @@ class Squares(Settings):
         """The derivative of each softened residual by the user's own."""
         z = self._squared(weighted, np)
         rho, first, _ = _LOSSES[self.loss](z, np)
-        return first * np.sqrt(z / rho) * (1 if self.weights is None else self.weights)
+        return first * np.sqrt(z / rho) * (1 if self.weights is None else self.weights.ravel())
 
     def influence(self, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Half the first and half the second derivative of the loss, by each weighted residual."""

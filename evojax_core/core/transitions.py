@@ -145,7 +145,9 @@ def ask(algorithm: "Algorithm", state: State) -> tuple[list[Array], State]:
         x = materialize(x) if ctx.domain.bounded else x
         state = state.replace(search=search, candidates=x, count=count.astype(jnp.int32))
         if state.offer is not None and state.offer.is_exact:
-            most = jnp.minimum(state.count, algorithm.differentiated_rows(state.offer, ctx.domain.dim))
+            most = jnp.minimum(
+                state.count, algorithm.differentiated_rows(state.offer, ctx.domain.dim)
+            )
             state = state.replace(differentiated=most * algorithm.wants_derivatives(search, ctx))
     assert state.candidates is not None
     return state.domain.space.unpack(state.candidates), state

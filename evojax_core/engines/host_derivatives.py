@@ -36,7 +36,9 @@ class HostDerivatives:
             weighted = squares.weighted(result, np)
             residuals, factors = squares.softened(weighted, np), squares.slopes(weighted)
             jacobian = self._flat(slopes, len(weighted))
-            found = Derivatives.of_residuals(residuals, np.where(factors, jacobian.T * factors, 0), np)
+            found = Derivatives.of_residuals(
+                residuals, np.where(factors, jacobian.T * factors, 0), np
+            )
         if offer.margins:
             margins = limits.margins(x)
             jacobian = self._jacobian(x, margins, limits) if offer.is_exact else None

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from evojax_core.core import constraints
-from evojax_core.core.derivatives import Offer
+from evojax_core.core.derivatives import DENSE_DIM, Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import WrongResult, as_numbers, one_number
 from evojax_core.core.problem import Host, Problem
@@ -42,8 +42,9 @@ class HostFunction:
             margins = len(self._constraints.margins(self._test_points()[1]))
         is_exact = is_allowed and bool(self.marked.gradient)
         # Only the weights tell how many residuals there are before the function has been called.
-        has_weights = squares is not None and np.ndim(squares.weights)
-        residuals = len(squares.weights) if has_weights else int(is_exact and squares is not None)  # type: ignore[union-attr]
+        residuals = 0
+        if squares is not None and self._problem.dim <= DENSE_DIM:
+            residuals = squares.weights.size if np.ndim(squares.weights) else int(is_exact)
         return Offer(margins, residuals, is_exact, numbers=residuals * self._problem.dim)
 
     def evaluate(self, arrays: list[np.ndarray]) -> np.ndarray:
@@ -92,7 +93,12 @@ class HostFunction:
         if offer is not None and differentiated:
             derivatives = HostDerivatives(offer, problem.space, problem.squares)
         call = _Call(
-            marked.fn, marked.gradient, problem.args, problem.squares, self._constraints, derivatives
+            marked.fn,
+            marked.gradient,
+            problem.args,
+            problem.squares,
+            self._constraints,
+            derivatives,
         )
         if marked.vectorized:
             results[:] = self._vectorized(call, arrays, differentiated)
@@ -120,7 +126,9 @@ class HostFunction:
             values = [as_numbers(value, np) for value in values]
         values = as_numbers(np.nan if values is None else values, np)
         if values.shape[:1] != (rows,) or (values.ndim > 1 and call.squares is None):
-            shape, each = (f"({rows}, residuals)", "row") if call.squares else (f"({rows},)", "value")
+            shape, each = (
+                (f"({rows}, residuals)", "row") if call.squares else (f"({rows},)", "value")
+            )
             raise WrongResult(
                 f"A vectorized objective must return shape {shape}, one {each} for each "
                 f"candidate; got {values.shape}."
@@ -164,7 +172,9 @@ class _Call(NamedTuple):
 
     def __call__(self, x: Any, is_differentiated: bool) -> tuple[Any, ...]:
         violation = self.limits.violation(x)
-        result, slopes = self.result_and_slopes(own_copy(x) if is_differentiated else x, is_differentiated)
+        result, slopes = self.result_and_slopes(
+            own_copy(x) if is_differentiated else x, is_differentiated
+        )
         return self.read(x, result, slopes, is_differentiated, violation)
 
     def result(self, x: Any) -> Any:
@@ -190,7 +200,9 @@ class _Call(NamedTuple):
         if self.squares is None and not is_differentiated:
             return result if isinstance(result, float) else float(one_number(result, np)), violation
         with np.errstate(all="ignore"):  # a residual that overflows is a failure like any other
-            value = one_number(result, np) if self.squares is None else self.squares.total(result, np)
+            value = (
+                one_number(result, np) if self.squares is None else self.squares.total(result, np)
+            )
             if self.derivatives is None or not is_differentiated:
                 return float(value), violation
             return float(value), violation, self.derivatives.numbers(x, result, slopes, self.limits)

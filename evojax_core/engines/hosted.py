@@ -132,7 +132,9 @@ class HostEngine(Engine):
     def restored(self, arrays: dict[str, np.ndarray], runs: int) -> Any:
         self.prepare(devices.local_devices()[0])
         carry, paid = unnumbered(arrays, self._steps.shapes), arrays.get("paid", ())
-        rows = [(row[1], row[2], row[3:])[: min(len(row) - 1, 3)] if row[0] else None for row in paid]
+        rows = [
+            (row[1], row[2], row[3:])[: min(len(row) - 1, 3)] if row[0] else None for row in paid
+        ]
         return carry and _Round(carry, rows)
 
 

@@ -53,7 +53,9 @@ class Program:
         scratch = 0 if objective is None else objective.trace.largest_intermediate()
         self.step_bytes = self.run_bytes + run.state.rows * scratch * dtype.itemsize
         if (offer := run.state.offer) is not None:
-            rows = algorithm.unflatten([0] * algorithm.num_leaves).differentiated_rows(offer, run.state.domain.dim)
+            rows = algorithm.unflatten([0] * algorithm.num_leaves).differentiated_rows(
+                offer, run.state.domain.dim
+            )
             self.step_bytes += rows * offer.numbers * dtype.itemsize
 
     def unflatten(self, inputs: list[Array], numbers: Array) -> tuple["Job", Algorithm]:

@@ -5,7 +5,7 @@ even where the derivatives are missing or wrong. No one step suits every paramet
 moved by a ladder of steps, and the two neighbouring rungs that agree best are believed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Jacobian(NamedTuple):
 def evals_to_reserve(dim: int, max_evals: int | None) -> int:
     """A tenth of a small budget, but at least two rungs, or none if that would be most of it."""
     rungs = len(_RUNGS[8]) if max_evals is None else min(max_evals // (20 * dim), len(_RUNGS[8]))
-    evals = 2 * dim * max(rungs, 2) + 1
+    evals = dim * (2 * max(rungs, 2) + 1)
     return evals if max_evals is None or 2 * evals <= max_evals else 0
 
 
@@ -35,28 +35,34 @@ def jacobian_at(
     row: np.ndarray, limits: np.ndarray, is_free: np.ndarray, terms: Terms, evals: int
 ) -> Jacobian:
     """At a flat row between `limits`. Only coordinates that are free are moved."""
-    free, (lower, upper) = np.flatnonzero(is_free), limits
-    powers = sorted(_RUNGS[row.itemsize][: (evals - 1) // (2 * len(row))])
-    size = np.maximum(abs(row), 1e-2 * np.minimum(upper - lower, 1))
-    moves = np.diag(size)[free]
-    steps = np.concatenate([sign * 10.0**power * moves for power in powers for sign in (1, -1)])
-    values, residuals, margins = terms(np.vstack([row, np.clip(row + steps, lower, upper)]))
+    powers = np.sort(_RUNGS[row.itemsize][: evals // len(row) // 2])
+    sizes = np.maximum(abs(row), 1e-2 * np.minimum(limits[1] - limits[0], 1)) * is_free
+    ladder = np.concatenate([[0], 10.0**powers, -(10.0**powers)])
+    found = {}
+    for i in np.flatnonzero(is_free) if is_free.any() else [0]:
+        rows = np.tile(row, (len(ladder), 1))
+        rows[:, i] = np.clip(row[i] + sizes[i] * ladder, *limits[:, i])
+        values, residuals, margins = terms(rows)
+        found[i] = _column(values[:, i], residuals, margins)
+    shapes = (residuals.shape[1], len(row)), (margins.shape[1], len(row)), len(row)
+    of_residuals, of_margins, error = map(np.zeros, shapes)
+    for i, column in found.items():
+        of_residuals[:, i], of_margins[:, i], error[i] = column
+    nfev = len(found) * len(ladder)
+    return Jacobian(residuals[0], margins[0], of_residuals, of_margins, error, nfev)
 
-    def differences(table: np.ndarray) -> np.ndarray:
-        pairs = table[1:].reshape(len(powers), 2, len(free), table.shape[1])
-        return pairs[:, 0] - pairs[:, 1]
 
-    every = np.arange(len(free))
+def _column(values: np.ndarray, residuals: np.ndarray, margins: np.ndarray) -> tuple[Any, ...]:
+    """The slopes of the residuals and of the margins along one ladder, and the error of the first."""
+
+    def rises(table: np.ndarray) -> np.ndarray:
+        return np.subtract(*np.split(table[1:], 2))
+
     with np.errstate(all="ignore"):
-        lengths = differences(values)[:, every, free, None]
-        slopes = [differences(table) / lengths for table in (residuals, margins)]
-        norms = np.linalg.norm(slopes[0], axis=2)
-        errors = np.linalg.norm(np.diff(slopes[0], axis=0), axis=2) / norms[1:]
-    errors = np.where(np.isfinite(errors), errors, np.inf)
+        slopes = [rises(table) / rises(values)[:, None] for table in (residuals, margins)]
+        disagreements = np.linalg.norm(np.diff(slopes[0], axis=0), axis=1)
+        errors = disagreements / np.linalg.norm(slopes[0][1:], axis=1)
     # Of the pair that agrees best, the shorter step has a hundredth of the other's truncation.
-    best = errors.argmin(axis=0)
-    error, columns = np.zeros(len(row)), [np.zeros((len(row), s.shape[2])) for s in slopes]
-    error[free] = errors[best, every]
-    for chosen, found in zip(columns, slopes):
-        chosen[free] = np.nan_to_num(found[best, every], posinf=0, neginf=0)
-    return Jacobian(residuals[0], margins[0], columns[0].T, columns[1].T, error, len(values))
+    errors = np.where(np.isfinite(errors), errors, np.inf)
+    best = errors.argmin()
+    return *(np.nan_to_num(each[best], posinf=0, neginf=0) for each in slopes), errors[best]

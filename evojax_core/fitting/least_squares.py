@@ -182,7 +182,10 @@ def _statements(found: Uncertainty, is_free: np.ndarray, labels: np.ndarray) -> 
     ]
     for chosen, sentence in (
         (found.without_effect, "The fit does not change smoothly, or at all, with {}."),
-        (found.is_weak, "The data hardly determine {}, as other parameters can make up for a change."),
+        (
+            found.is_weak,
+            "The data hardly determine {}, as other parameters can make up for a change.",
+        ),
         (found.at_bound & is_free, "On a bound, and so without a standard error: {}."),
     ):
         sentences += [sentence.format(listed(chosen))] if chosen.any() else []

@@ -86,7 +86,10 @@ def _traced_terms(objective: Objective | None, space: Space, rows: jax.Array) ->
 
 def _host_terms(problem: Problem, dtype: np.dtype, values: np.ndarray) -> tuple[Any, Any]:
     assert problem.squares is not None
-    points, bound = [problem.space.restore(np.array(x)) for x in values], problem.bound_constraints()
+    points, bound = (
+        [problem.space.restore(np.array(x)) for x in values],
+        problem.bound_constraints(),
+    )
     margins = [
         constraints.margins(constraints.evaluated(bound, x, problem.args, np), np) for x in points
     ]

@@ -25,7 +25,8 @@ def uncertainty(
     x: np.ndarray, bounds: np.ndarray, is_free: np.ndarray, jacobian: Jacobian, squares: Squares
 ) -> Uncertainty:
     """Linearised at `x`. A parameter that is not free, or is on a bound, is held where it is."""
-    used = np.broadcast_to(1 if squares.weights is None else squares.weights, jacobian.residuals.shape) > 0
+    used = np.ones(len(jacobian.residuals), bool)
+    used &= True if squares.weights is None else squares.weights.ravel() > 0
     residuals, slopes = jacobian.residuals[used], jacobian.of_residuals[used]
     norms, gap = np.linalg.norm(slopes, axis=0), abs(x - bounds).min(axis=0)
     has_effect = (norms > 0) & (jacobian.error < _UNMEASURABLE)
@@ -91,7 +92,9 @@ def _groups(null_space: np.ndarray, least: float) -> list[np.ndarray]:
     projector = null_space.T @ null_space
     shares = np.sqrt(np.diag(projector))
     is_involved = shares > least
-    is_linked = (abs(projector) > 0.01 * np.outer(shares, shares)) & is_involved & is_involved[:, None]
+    is_linked = (
+        (abs(projector) > 0.01 * np.outer(shares, shares)) & is_involved & is_involved[:, None]
+    )
     for _ in range(len(shares).bit_length()):
         is_linked = is_linked @ is_linked
     return [np.flatnonzero(row) for row in np.unique(is_linked[is_involved], axis=0)[::-1]]

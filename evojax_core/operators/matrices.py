@@ -90,14 +90,17 @@ def _by_gauss_jordan(matrix: Array, v: Array) -> Array:
 
     def eliminate(k: Array, table: Array) -> Array:
         pivot, column = (
-            lax.dynamic_index_in_dim(table, k, axis, allow_negative_indices=False) for axis in (0, 1)
+            lax.dynamic_index_in_dim(table, k, axis, allow_negative_indices=False)
+            for axis in (0, 1)
         )
         pivot, column = materialize(
             (pivot / lax.dynamic_index_in_dim(pivot, k, 1, allow_negative_indices=False), column)
         )
         return jnp.where(row == k, pivot, table - column * pivot)
 
-    return lax.fori_loop(jnp.int32(0), jnp.int32(n), eliminate, jnp.hstack([matrix, v[:, None]]))[:, n]
+    return lax.fori_loop(jnp.int32(0), jnp.int32(n), eliminate, jnp.hstack([matrix, v[:, None]]))[
+        :, n
+    ]
 
 
 def thin_qr(tall: Array) -> tuple[Array, Array]:

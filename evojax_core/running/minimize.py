@@ -242,7 +242,8 @@ def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop |
     is_sound = figures["feasible"] and np.isfinite(figures["fun"])
     return Result(
         x=x,
-        optima=[Optimum(x, figures["fun"]), *_other_optima(request.problem, report)] * bool(is_sound),
+        optima=[Optimum(x, figures["fun"]), *_other_optima(request.problem, report)]
+        * bool(is_sound),
         message=" ".join(sentences + request.notes(missed_target=stop != Stop.target)),
         stop=stop.name,
         dtype=request.dtype.name,

@@ -55,7 +55,12 @@ class Request:
 
     @staticmethod
     def of(
-        problem: Any, budgets: dict[str, Any], x0: Any, dtype: Any, history: Any, gradient: Any = True
+        problem: Any,
+        budgets: dict[str, Any],
+        x0: Any,
+        dtype: Any,
+        history: Any,
+        gradient: Any = True,
     ) -> "Request":
         budget, history = checked_budget(problem, budgets), as_history(history)
         gradient = checked_gradient(gradient)

@@ -41,7 +41,9 @@ def run(
     if problem.on_host:
         raise TypeError("run is pure and cannot call a host function: use minimize or sweep.")
     dtype = search_dtype(dtype, problem.space)
-    request = Request(problem, budget, x0, None, trace(problem, dtype), dtype, "", checked_gradient(gradient))
+    request = Request(
+        problem, budget, x0, None, trace(problem, dtype), dtype, "", checked_gradient(gradient)
+    )
     algorithm = request.adapted(request.chosen(algorithm))
     job = revised(request.job(algorithm), algorithm).replace(mesh=mesh)
     # Fixing the length would compile each new budget, which costs nothing under the user's `jit`.

@@ -1,7 +1,7 @@
 """The one step that every driver takes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,21 @@ from evojax_core.core.ranking import Scores
 from evojax_core.core.space import Space
 from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
-from evojax_core.core.transitions import EVALUATE, current, has_converged, start, stream, traced_afresh
+from evojax_core.core.transitions import (
+    EVALUATE,
+    current,
+    has_converged,
+    start,
+    stream,
+    traced_afresh,
+)
 from evojax_core.core.tree import Record, select, spread_over, static, take
 from evojax_core.running.history import Log, Recorder
 from evojax_core.running.stopping import Limits
 from evojax_core.tracing.identity import Identity
 from evojax_core.tracing.objective import Objective
 
+T = TypeVar("T")
 FINAL_SAMPLES = 32  # at most; the value of a noisy problem's answer is their mean
 OPTIMA = ("optima_x", "optima_fun")  # in a report. Only `minimize` passes them on.
 
@@ -92,7 +100,14 @@ class Job(Record):
         max_evals = jnp.where(unlimited, max_evals, max_evals - self.final_samples)
         with traced_afresh(self.revision is not None):
             state = current(start)(
-                algorithm, key, self.space, self.x0, max_evals, self.dtype, self.constrained, self.offer
+                algorithm,
+                key,
+                self.space,
+                self.x0,
+                max_evals,
+                self.dtype,
+                self.constrained,
+                self.offer,
             )
         run = Run(state, jnp.int32(Stop.running), state.nfev)
         if self.limits.until_converged:
@@ -109,13 +124,11 @@ class Job(Record):
 
     def _blank(self, shape: Any) -> Evaluation:
         zeros = jnp.zeros(shape, self.dtype)
-        terms = Derivatives.blank(self.offer, shape, self.space.size, self.dtype) if self._needs_terms else None
-        return Evaluation(zeros, zeros if self.constrained else None, terms)
-
-    @property
-    def _needs_terms(self) -> bool:
-        """Whether an evaluation brings the residuals and margins, for finite differences."""
-        return self.offer is not None and not self.offer.is_exact
+        blank = Evaluation(zeros, zeros if self.constrained else None)
+        if self.offer is None or self.offer.is_exact:
+            return blank
+        terms = Derivatives.blank(self.offer, shape, self.space.size, self.dtype)
+        return blank.replace(derivatives=terms)
 
     def untried_starts(self, algorithm: Algorithm, state: State) -> Array | None:
         """The start points, unless the algorithm's first generation holds them all.
@@ -154,7 +167,9 @@ class Job(Record):
             )
             state = state.replace(search=search, candidates=x, count=count)
             if state.differentiated is not None:
-                state = state.replace(differentiated=state.differentiated * (old.nfev >= len(starts)))
+                state = state.replace(
+                    differentiated=state.differentiated * (old.nfev >= len(starts))
+                )
         return run.replace(state=state)
 
     def tell(self, algorithm: Algorithm, run: Run, evaluation: Evaluation) -> Run:
@@ -203,15 +218,20 @@ class Job(Record):
         # The candidates of a generation share one key: common random numbers.
         words, rows = stream(state, EVALUATE).bits(2), spread_over(self.mesh, state.candidates)
 
-        def evaluate(row: Array) -> Evaluation:
-            return objective(self.space, row, words, run.tolerances, self._needs_terms)
+        terms = None
+        if self.offer is not None and not self.offer.is_exact:
+            terms = Derivatives.shapes(self.offer, self.space.size)
 
+        def evaluate(row: Array) -> Evaluation:
+            return objective(self.space, row, words, run.tolerances, terms)
+
+        blank = self._blank(state.rows)
         if not objective.trace.always_calls_back():
-            return jax.vmap(evaluate)(rows)
+            is_uneven = self.offer is not None and objective.trace.calls("while")
+            return _each(evaluate, rows, state.count, blank, is_uneven)
         # The user's Python would see the padding, and pay for it.
         is_full = state.count == state.rows
-        count = jnp.where(is_full, 0, state.count)
-        results = self._in_turn(lambda i: evaluate(rows[i]), count, state.rows)
+        results = _in_turn(lambda i: evaluate(rows[i]), jnp.where(is_full, 0, state.count), blank)
         return when(is_full, lambda _: jax.vmap(evaluate)(rows), results, is_costly=True)
 
     def _differentiate(self, algorithm: Algorithm, run: Run) -> Derivatives:
@@ -224,20 +244,12 @@ class Job(Record):
         def differentiate(row: Array) -> Derivatives:
             return objective.differentiate(self.space, row, run.tolerances, names)
 
+        def compute(blank: Derivatives) -> Derivatives:
+            is_uneven = objective.trace.calls("while")
+            return _each(differentiate, rows, state.differentiated, blank, is_uneven)
+
         blank = Derivatives.blank(offer, len(rows), dim, self.dtype)
-        is_due = state.differentiated != 0
-        return when(is_due, lambda _: jax.vmap(differentiate)(rows), blank, objective.is_slow)
-
-    def _in_turn(
-        self, evaluate: Callable[[Array], Evaluation], count: Any, room: int
-    ) -> Evaluation:
-        """`evaluate(i)` for each `i` below `count`, with padding for the rest of `room`."""
-
-        def enter(i: Array, results: Evaluation) -> Evaluation:
-            return jax.tree.map(lambda column, new: column.at[i].set(new), results, evaluate(i))
-
-        # JAX refuses an `io_callback` in a loop whose length differs among the runs of a `vmap`.
-        return lax.fori_loop(0, most_of_any_run(count), enter, self._blank(room))
+        return when(state.differentiated != 0, compute, blank, objective.is_slow)
 
     def note(self, algorithm: Algorithm, run: Run) -> Run:
         if self.recorder is None or run.log is None:
@@ -265,7 +277,7 @@ class Job(Record):
             return objective(self.space, row, keys[i], run.tolerances)
 
         def in_turn() -> Evaluation:
-            return self._in_turn(sample, count, FINAL_SAMPLES)
+            return _in_turn(sample, count, self._blank(FINAL_SAMPLES))
 
         def side_by_side() -> Evaluation:
             every = jnp.arange(FINAL_SAMPLES)
@@ -329,6 +341,34 @@ class Job(Record):
         is_repeat = jnp.tril(is_repeat, -1).any(axis=1) | is_same_point(x, answer, state.domain)
         value = jnp.where(is_repeat | (value == jnp.inf), jnp.nan, self.sign * value)
         return dict(zip(OPTIMA, (self.space.values(x), value)))
+
+
+def _each(compute: Callable[[Array], T], rows: Array, count: Any, blank: T, is_uneven: bool) -> T:
+    """`compute` for at least the first `count` rows.
+
+    Side by side, every row of a loop takes as many turns as the slowest. Independent descents are
+    far apart, and on a CPU an ODE solver then takes a quarter of the time if they go in turn.
+    """
+
+    def in_turn() -> T:
+        return _in_turn(lambda i: compute(rows[i]), count, blank)
+
+    def side_by_side() -> T:
+        return jax.vmap(compute)(rows)
+
+    if not is_uneven:
+        return side_by_side()
+    return by_platform(cpu=in_turn, wide=side_by_side) if can_target_accelerator() else in_turn()
+
+
+def _in_turn(compute: Callable[[Array], T], count: Any, blank: T) -> T:
+    """`blank`, with `compute(i)` in each row `i` below `count`."""
+
+    def enter(i: Array, results: T) -> T:
+        return jax.tree.map(lambda column, new: column.at[i].set(new), results, compute(i))
+
+    # JAX refuses an `io_callback` in a loop whose length differs among the runs of a `vmap`.
+    return lax.fori_loop(0, most_of_any_run(count), enter, blank)
 
 
 def _members(algorithm: Algorithm, state: State, candidates: Array | None) -> Survivors:

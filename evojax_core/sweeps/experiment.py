@@ -162,6 +162,7 @@ class Experiment:
         return {
             **{key: problem[key] for key in ("space", "maximize", "noisy")},
             **{key: described[key] for key in ("budget", "x0", "history", "dtype", "seed")},
+            "gradient": self.request.gradient,
             "algorithm": algorithm,
             "grid": sorted(self.design.settings),
             "jax": jax.__version__,
@@ -171,8 +172,7 @@ class Experiment:
             "rewriting": job.objective is not None and job.objective.rewriting.is_on,
             **self.request.digests(),
             "start": digest(jax.tree.leaves((job.space, job.x0))),
-            "algorithm's code": next(same, None)
-            or step_identity(job, adapted).portable(),
+            "algorithm's code": next(same, None) or step_identity(job, adapted).portable(),
         }
 
     @functools.cached_property

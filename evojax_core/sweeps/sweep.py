@@ -65,7 +65,7 @@ def sweep(
     """
     if gradient is None:
         begun = None if out is None else manifest.read_manifest(Path(out))
-        gradient = begun is None or begun.get("derivatives") is not None
+        gradient = begun is None or begun.get("gradient", False)
     request = Request.of(problem, budgets, x0, dtype, history, gradient)
     return perform([Experiment(request, algorithm, grid, runs, seed)], out, device, progress)[0]
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from evojax_core.core.derivatives import Derivatives, Offer
+from evojax_core.core.derivatives import DENSE_DIM, Derivatives, Offer
 from evojax_core.core.space import Space
 from evojax_core.tracing import callbacks
 from evojax_core.tracing.memo import Memo
@@ -33,6 +33,7 @@ def differentiated(objective: Objective, space: Space, is_allowed: bool) -> tupl
     """The objective with its derivative if it has one and that `is_allowed`, and what it offers."""
     types = objective.output_types
     margins, residuals = (0 if kind is None else kind.size for kind in types[3:])
+    residuals *= space.size <= DENSE_DIM
     found = _derivative(objective, space, margins, residuals) if is_allowed else None
     if found is None:
         numbers = (margins + residuals) * space.size
@@ -55,14 +56,16 @@ def _derivative(objective: Objective, space: Space, margins: int, residuals: int
     elif dim > _MOST_FORWARD_PASSES and reverse[1] < dim:
         modes = [reverse]
     else:
-        modes = sorted([reverse, forward], key=lambda mode: mode[1]) if margins else [reverse, forward]
+        modes = (
+            sorted([reverse, forward], key=lambda mode: mode[1]) if margins else [reverse, forward]
+        )
     data = len(objective.closed_over) + len(objective.args)
 
     def attempt() -> Found:
         for transform, passes in modes:
             # JAX has many ways to say that it cannot differentiate an operation.
             with contextlib.suppress(Exception):
-                function = _derivatives_by(transform, primal, data, dim)
+                function = _derivatives_by(transform, primal, data, dim, bool(residuals))
                 trace, constants = Trace.of(function, *(v.aval for v in primal.jaxpr.invars))
                 if _is_safe(trace, primal):
                     return trace, constants, passes
@@ -74,7 +77,9 @@ def _derivative(objective: Objective, space: Space, margins: int, residuals: int
     return _known.get((primal, data, dim, jax.enable_x64.value), attempt)
 
 
-def _derivatives_by(transform: Any, primal: Trace, data: int, dim: int) -> Callable[..., Any]:
+def _derivatives_by(
+    transform: Any, primal: Trace, data: int, dim: int, is_fit: bool
+) -> Callable[..., Any]:
     """A function of the trace's inputs, of which the first `data` come before the candidate."""
     evaluate = jaxpr_as_fun(ClosedJaxpr(primal.jaxpr, ()))
 
@@ -86,7 +91,7 @@ def _derivatives_by(transform: Any, primal: Trace, data: int, dim: int) -> Calla
             given = iter(reals)
             point = [next(given) if real else array for array, real in zip(arrays, is_real)]
             found = Outputs.of(evaluate(*inputs[:data], *point, inputs[-1]))
-            wanted = found.value if found.residuals is None else found.residuals, found.margins
+            wanted = found.residuals if is_fit else found.value, found.margins
             return wanted, wanted
 
         def flat(slopes: list[Array], term: Array) -> Array:
@@ -101,7 +106,7 @@ def _derivatives_by(transform: Any, primal: Trace, data: int, dim: int) -> Calla
 
         reals = [array for array, real in zip(arrays, is_real) if real]
         slopes, (first, margins) = transform(terms, has_aux=True)(reals)
-        if first.ndim:
+        if is_fit:
             found = Derivatives.of_residuals(first, flat(slopes[0], first).T, jnp)
         else:
             found = Derivatives(flat(slopes[0], first))

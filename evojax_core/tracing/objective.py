@@ -5,6 +5,7 @@ a changed global or closure takes effect, and new data of the same shape compile
 """
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -77,20 +78,20 @@ class Objective(Record):
         row: Array,
         words: Array,
         tolerances: Array | None,
-        with_terms: bool = False,
+        terms: Iterable[str] | None = None,
     ) -> Evaluation:
         """The evaluation of one flat row, in the user's sign.
 
-        `with_terms` adds the margins and the residuals, of which to take finite differences.
+        `terms` may name the margins and the residuals, of which to take finite differences.
         """
         found = self._outputs(space.unpack(row), words)
-        terms = Derivatives(margins=found.margins, residuals=found.residuals)
+        named = Derivatives(**{name: getattr(found, name) for name in terms or ()})
         return Evaluation(
             found.value,
             None
             if found.excess is None
             else constraints.violation(found.excess, found.gaps, tolerances, jnp),
-            _tolerating(terms, tolerances) if with_terms else None,
+            None if terms is None else _tolerating(named, tolerances),
         )
 
     def differentiate(
@@ -132,8 +133,8 @@ class Objective(Record):
 
 
 def _tolerating(found: Derivatives, tolerances: Array | None) -> Derivatives:
-    if found.margins is None or not found.margins.size:
-        return found.replace(margins=None)
+    if found.margins is None:
+        return found
     return found.replace(margins=constraints.tolerated(found.margins, tolerances, jnp))
 
 

@@ -140,7 +140,8 @@ class _LocalSearch(Algorithm):
             moves, model, radius = self.learn(old.model, old.radius, trial)
             x, scores = select(is_going & moves, (old.trial, scores), (old.x, old.scores))
             low, high = (
-                jnp.where(is_real, (bound - x) * per_unit, 0) for bound in (domain.lower, domain.upper)
+                jnp.where(is_real, (bound - x) * per_unit, 0)
+                for bound in (domain.lower, domain.upper)
             )
             step, model = self.next_step(model, radius, low, high, turn)
             # A step to a bound must land on it exactly.
@@ -171,7 +172,8 @@ class _LocalSearch(Algorithm):
         return jax.vmap(advance)(descents, scores, ctx.derivatives)
 
     def setup(self, ctx: Context) -> Probed:
-        return Probed(self.begun(starts(self.rows, ctx), ctx), jnp.zeros(self.rows, jnp.int32))
+        x = ctx.with_starts(ctx.domain.sample(self.rows, ctx.rng))
+        return Probed(self.begun(x, ctx), jnp.zeros(self.rows, jnp.int32))
 
     def propose(self, search: Probed, ctx: Context) -> tuple[Array, Probed]:
         descents, domain, rng, n = search.descents, ctx.domain, ctx.rng, self.rows
@@ -205,12 +207,6 @@ class _LocalSearch(Algorithm):
         return Survivors(descents.x, descents.scores.only(descents.status == SETTLED), self.rows)
 
 
-def starts(n: int, ctx: Context) -> Array:
-    """The user's start points, and then random ones."""
-    sample = ctx.domain.sample(n, ctx.rng)
-    return sample if ctx.x0 is None else sample.at[: len(ctx.x0[:n])].set(ctx.x0[:n])
-
-
 def real_width(domain: Domain) -> Array:
     """The scale of each coordinate for a descent, which leaves integers as they are."""
     return domain.width * domain.space.real().astype(domain.dtype)
@@ -219,9 +215,8 @@ def real_width(domain: Domain) -> Array:
 def is_clearly_better(scores: Scores, other: Scores, slack: Any = 0) -> Array:
     """Better by more than `slack`, and than two descents into the same optimum differ."""
     share = float(jnp.finfo(scores.value.dtype).eps) ** 0.65
-    return jax.tree.map(lambda key: key + share * abs(key), scores).replace(
-        value=scores.value + share * abs(scores.value) + slack
-    ).beats(other)
+    worsened = jax.tree.map(lambda key: key + share * abs(key), scores)
+    return worsened.replace(value=worsened.value + slack).beats(other)
 
 
 def _finite(found: Derivatives) -> Derivatives:

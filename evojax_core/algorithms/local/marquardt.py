@@ -12,6 +12,7 @@ from jax import Array
 
 from evojax_core.algorithms.local.descent import FIRST_RADIUS, Step, Trial, _LocalSearch
 from evojax_core.core.context import Context
+from evojax_core.core.derivatives import DENSE_DIM
 from evojax_core.core.state import State
 from evojax_core.core.tree import Record, select
 from evojax_core.operators.matrices import solve_positive, times
@@ -44,14 +45,14 @@ class LevenbergMarquardt(_LocalSearch):
         if ctx.offer is None or not ctx.offer.residuals:
             raise ValueError(
                 "LevenbergMarquardt needs residuals: call least_squares, or give the Problem "
-                "squares=Squares(). LBFGS takes any objective."
+                f"squares=Squares(). It takes up to {DENSE_DIM} parameters. LBFGS takes any objective."
             )
         if ctx.offer.margins:
             raise ValueError("LevenbergMarquardt cannot follow constraints. SQP can.")
         return super().setup(ctx)
 
     def usual_steps(self, dim: int) -> int:
-        return 30 + 10 * dim
+        return 24 + 8 * dim
 
     def overhead(self, ctx: Context) -> float:
         return (ctx.domain.dim + 10) * ctx.domain.dim**2
@@ -85,7 +86,9 @@ class LevenbergMarquardt(_LocalSearch):
         # With a unit diagonal, the elimination does not depend on the parameters' scales.
         is_free = (diagonal > 0) & (diagonal < jnp.inf)
         unit = jnp.where(is_free, diagonal**-0.5, 0)
-        matrix = jnp.where(jnp.eye(len(unit), dtype=bool), 1, model.curvature * unit * unit[:, None])
+        matrix = jnp.where(
+            jnp.eye(len(unit), dtype=bool), 1, model.curvature * unit * unit[:, None]
+        )
         step = -unit * solve_positive(matrix, unit * gradient)
         # Rounding can spoil the solve if the damping is slight. A failed step then raises that.
         step = jnp.where(jnp.isfinite(step), step, -gradient * unit**2)

@@ -103,7 +103,9 @@ class SQP(_LocalSearch):
         multipliers = solution.multipliers * unit / sizes
         slope = model.gradient + times(model.jacobian.T, multipliers)
         is_free = jnp.where(slope > 0, low < -(eps**0.5), high > eps**0.5)
-        steepness = jnp.sum(jnp.where(is_free, abs(slope), 0)) + jnp.where(solution.is_elastic, unit, 0)
+        steepness = jnp.sum(jnp.where(is_free, abs(slope), 0)) + jnp.where(
+            solution.is_elastic, unit, 0
+        )
 
         before = jnp.sum(jnp.maximum(model.margins / sizes, 0))
         foreseen = jnp.sum(jnp.maximum((model.margins + times(model.jacobian, step)) / sizes, 0))

@@ -6,6 +6,7 @@ from jax import Array
 from evojax_core.core.algorithm import Survivors
 from evojax_core.core.context import Context
 from evojax_core.core.convergence import is_same_point
+from evojax_core.core.platform import when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.tree import Record, select, take
 
@@ -31,8 +32,12 @@ class Optima(Record):
 
     def entered(self, x: Array, value: Array, ctx: Context) -> "Optima":
         """With the best new one of these points. Any others will be met again, if they matter."""
-        is_known = is_same_point(x[:, None], self.x, ctx.domain) & (self.value < jnp.inf)
-        value = jnp.where(is_known.any(axis=1), jnp.inf, value)
-        x, value = take((x, value), Scores(value).best())
-        place = (jnp.arange(CAPACITY) == Scores(-self.value).best()) & (value < self.value)
-        return Optima(*select(place, (x[None], value), (self.x, self.value)))
+
+        def enter(old: Optima) -> Optima:
+            is_known = is_same_point(x[:, None], old.x, ctx.domain) & (old.value < jnp.inf)
+            unknown = jnp.where(is_known.any(axis=1), jnp.inf, value)
+            point, lowest = take((x, unknown), Scores(unknown).best())
+            place = (jnp.arange(CAPACITY) == Scores(-old.value).best()) & (lowest < old.value)
+            return Optima(*select(place, (point[None], lowest), (old.x, old.value)))
+
+        return when(jnp.any(value < self.cutoff), enter, self)

@@ -1,0 +1,70 @@
+"""The best optimum that basin hopping has found, and how hard it has been to beat."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.algorithms.local.descent import SETTLED, STUCK, Descents, is_clearly_better
+from evojax_core.core.context import Context
+from evojax_core.core.convergence import is_same_point
+from evojax_core.core.ranking import Scores
+from evojax_core.core.tree import Record, select, take
+
+_CONFIRMATIONS = 4
+_TELLING = 10  # idle hops that one counts for if it got stuck, or found the best optimum again
+
+
+class Tally(Record):
+    x: Array
+    scores: Scores
+    slack: Array  # by which its value is in doubt, which matters where a fit is exact
+    hops: Array
+    found_at: Array  # hops
+    idle: Array  # hops since then
+    confirmations: Array  # descents that have reached it from elsewhere
+
+    @staticmethod
+    def blank(ctx: Context) -> "Tally":
+        zero, slack = jnp.int32(0), jnp.zeros((), ctx.domain.dtype)
+        return Tally(ctx.domain.centre, ctx.unscored(1)[0], slack, zero, zero, zero, zero)
+
+    def counted(self, descents: Descents, ends: Array, is_far: Array, ctx: Context) -> "Tally":
+        """After the descents that `ends` marks. `is_far` marks those that began in another basin."""
+        scores, is_stuck = descents.scores.only(ends), descents.status == STUCK
+        slack = jnp.where(descents.status == SETTLED, 4 * descents.outlook, 0)
+        is_same = is_same_point(descents.x, self.x, ctx.domain) | ~(
+            is_clearly_better(scores, self.scores, self.slack)
+            | is_clearly_better(self.scores, scores, slack)
+        )
+        *leader, is_old, is_luck = take(
+            (descents.x, scores, slack, is_same, is_stuck), scores.best()
+        )
+        is_better = leader[1].beats(self.scores)
+        is_again = is_far & is_same
+        marks = [ends, is_stuck | is_again, is_again & (descents.status == SETTLED)]
+        hops, telling, arrivals = jnp.sum(ends & jnp.stack(marks), axis=1, dtype=jnp.int32)
+        # A descent that got stuck owes its success to the hop, at which other searches are better.
+        is_new = is_better & ~is_old
+        is_earned = is_new & ~is_luck
+        return Tally(
+            *select(is_better, leader, [self.x, self.scores, self.slack]),
+            self.hops + hops,
+            jnp.where(is_earned, self.hops + hops, self.found_at),
+            jnp.where(is_earned, 0, self.idle + hops + (_TELLING - 1) * telling),
+            jnp.where(is_new, 0, self.confirmations + arrivals),
+        )
+
+    def is_stalled(self, ctx: Context) -> Array:
+        """Whether the hops have been idle for so long that they are unlikely to find more."""
+        patience = jnp.maximum(30 * ctx.domain.dim + 160, 2 * self.found_at)
+        return (self.idle > patience) & self._is_up_to_date(ctx)
+
+    def is_confirmed(self, ctx: Context) -> Array:
+        """Whether several descents have reached the best point, and long after it was found."""
+        is_old = self.hops >= 2 * self.found_at
+        return (self.confirmations >= _CONFIRMATIONS) & is_old & self._is_up_to_date(ctx)
+
+    def _is_up_to_date(self, ctx: Context) -> Array:
+        """Not while a descent that is still going, or another search, has a better point."""
+        assert ctx.best is not None
+        is_same = is_same_point(ctx.best_row, self.x, ctx.domain)
+        return is_same | ~is_clearly_better(ctx.best, self.scores, self.slack)
