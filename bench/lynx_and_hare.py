@@ -17,8 +17,10 @@ import numpy as np
 
 import evojax_core as ec
 
-HARES = [30, 47.2, 70.2, 77.4, 36.3, 20.6, 18.1, 21.4, 22, 25.4, 27.1, 40.3, 57, 76.6, 52.3, 19.5, 11.2, 7.6, 14.6, 16.2, 24.7]  # fmt: skip
-LYNXES = [4, 6.1, 9.8, 35.2, 59.4, 41.7, 19, 13, 8.3, 9.1, 7.4, 8, 12.3, 19.5, 45.7, 51.1, 29.7, 15.8, 9.7, 10.1, 8.6]  # fmt: skip
+HARES = [30, 47.2, 70.2, 77.4, 36.3, 20.6, 18.1, 21.4, 22, 25.4, 27.1, 40.3, 57, 76.6, 52.3, 19.5]
+HARES += [11.2, 7.6, 14.6, 16.2, 24.7]
+LYNXES = [4, 6.1, 9.8, 35.2, 59.4, 41.7, 19, 13, 8.3, 9.1, 7.4, 8, 12.3, 19.5, 45.7, 51.1, 29.7]
+LYNXES += [15.8, 9.7, 10.1, 8.6]
 BOXES = {
     "near": [(0, 2), (0, 0.2), (0, 2), (0, 0.2), (1, 100), (1, 50)],
     "wide": [(0, 6), (0, 0.3), (0, 8), (0, 0.3), (1, 350), (1, 60)],
@@ -69,9 +71,7 @@ def main():
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--box", choices=BOXES, nargs="*", default=list(BOXES))
     given = parser.parse_args()
-    print(
-        "solver                          box   solved  median evaluations  median seconds  first call"
-    )
+    print(f"{'solver':32}box   solved  median evaluations  median seconds  first call")
     for (name, solve), box in itertools.product(SOLVERS.items(), given.box):
         fits, seconds = [], []
         for seed in [0, *range(given.runs)]:

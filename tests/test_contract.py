@@ -7,7 +7,7 @@ import pytest
 
 import evojax_core as ec
 from tests.conftest import compiling_nothing, cpu_only
-from tests.zoo import bowl_problem, every_algorithm, name_of
+from tests.zoo import bowl_problem, every_algorithm, name_of, with_local_search
 
 KEY, BOX = jax.random.key(0), ec.Box(-1.0, 1.0, dim=3)
 # These three take steps of a size that the user sets, or that shrinks only slowly.
@@ -88,7 +88,7 @@ def test_misuse_of_tell_is_an_error_at_trace_time(algorithm):
             jax.eval_shape(algorithm.tell, asked, jnp.zeros(shape))
 
 
-@every_algorithm
+@with_local_search
 def test_results_are_honest(algorithm):
     problem = bowl_problem()
     for max_evals in (1, 7, 333):
@@ -98,7 +98,7 @@ def test_results_are_honest(algorithm):
 
 
 @cpu_only
-@every_algorithm
+@with_local_search
 def test_a_run_has_the_same_bits_alone_in_a_sweep_and_paused(algorithm):
     results = ec.sweep(bowl_problem(), algorithm, runs=5, seed=3, max_evals=1500)
     assert len(np.unique(results["x"][:, 0])) == 5 or results["fun"].max() < 1e-20
@@ -121,7 +121,7 @@ def test_new_numbers_take_effect_without_compiling(algorithm):
         assert first.fun != second.fun
 
 
-@every_algorithm
+@with_local_search
 @pytest.mark.parametrize("filler", [np.nan, np.inf, -np.inf])
 def test_failures_in_part_of_the_box_rank_last_and_are_counted(algorithm, filler):
     fit = solve(algorithm, centre=[0.6, 0.3, 0.3], hole=0.4, filler=filler)
@@ -129,7 +129,7 @@ def test_failures_in_part_of_the_box_rank_last_and_are_counted(algorithm, filler
     assert 0 < fit.nfail < fit.nfev and f"{fit.nfail:,} evaluations" in fit.message
 
 
-@every_algorithm
+@with_local_search
 @pytest.mark.parametrize("filler,word", [(np.nan, "NaN"), (np.inf, "+inf")])
 def test_failure_everywhere_is_reported(algorithm, filler, word):
     fit = solve(algorithm, max_evals=2000, hole=np.inf, filler=filler)
@@ -144,20 +144,20 @@ def test_constant_fitness_stops_with_a_reason(algorithm):
     assert fit.stop == ("converged" if algorithm.converges else "max_evals")
 
 
-@every_algorithm
+@with_local_search
 def test_default_stopping_ignores_offset_and_scale(algorithm):
     for fault in ({"offset": 1000}, {"scale": 1e-12}, {"scale": 1e12}):
         fit = ec.minimize(bowl_problem(**fault), algorithm=algorithm)
         assert np.sum((fit.x - 0.3) ** 2) < max(accuracy(algorithm), 1e-11)
 
 
-@every_algorithm
+@with_local_search
 def test_an_optimum_in_a_corner_is_found(algorithm):
     fit = solve(algorithm, centre=[2, -3, 2], lower=-0.7, upper=0.1)
     np.testing.assert_allclose(fit.x, [0.1, -0.7, 0.1], rtol=0, atol=1e-12)
 
 
-@every_algorithm
+@with_local_search
 def test_equal_bounds_fix_a_coordinate(algorithm):
     fit = solve(algorithm, centre=[0.3, 0.1, 0.3], lower=[-1, 0.1, -1], upper=[1, 0.1, 1])
     assert fit.x[1] == 0.1 and fit.fun < accuracy(algorithm)

@@ -57,6 +57,39 @@ def test_it_solves_what_only_one_of_its_members_can():
         assert ec.sweep(problem, runs=10, target=1e-8)["success"].sum() >= 9
 
 
+@pytest.mark.parametrize("name", ["g13", "g21"])
+@pytest.mark.slow
+def test_equalities_with_several_basins(name):
+    problem = ec.problems.get(name)
+    assert ec.sweep(problem, runs=25, target=problem.optimum + 1e-4)["success"].sum() >= 24
+
+
+@pytest.mark.slow
+def test_hock_schittkowski_71_with_an_integer():
+    problem = ec.Problem(
+        lambda x: x[0] * x[3] * x[:3].sum() + x[2],
+        ec.Box(1, 5, 4, integer=[True, False, False, False]),
+        constraints=[lambda x: 25 - jnp.prod(x), ec.equality(lambda x: x @ x - 40)],
+    )
+    np.testing.assert_allclose(ec.sweep(problem, runs=50)["fun"], 17.0140173, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_fifty_weights_of_least_variance():
+    rng = np.random.default_rng(0)
+    returns = rng.normal(size=(60, 50)) + 2 * rng.normal(size=(60, 1))
+    covariance, budget = returns.T @ returns / 60, ec.equality(lambda w: w.sum() - 1)
+    problem = ec.Problem(lambda w: w @ covariance @ w, ec.Box(-5, 5, 50), constraints=budget)
+    least = 1 / np.linalg.solve(covariance, np.ones(50)).sum()
+    assert ec.sweep(problem, runs=16, target=least)["success"].all()
+
+
+@pytest.mark.slow
+def test_a_cluster_of_nineteen_atoms():
+    problem = ec.problems.get("lennard_jones", 3 * 19)
+    assert ec.sweep(problem, runs=10, target=-72.65978)["success"].all()
+
+
 def test_the_choice_follows_the_space_and_the_noise():
     def chosen(space, **options):
         return type(ec.default_algorithm(ec.Problem(jnp.sum, space, **options)))

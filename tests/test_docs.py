@@ -29,7 +29,10 @@ def test_examples(page, tmp_path, monkeypatch):
 
 
 def test_config_examples(tmp_path):
-    (tmp_path / "model.py").write_text("def cost(x, weight): ...\ndef stress(x): ...\n")
+    (tmp_path / "model.py").write_text(
+        "def cost(x, weight): ...\ndef stress(x): ...\ndef residuals(p, t, y): ...\n"
+        "times = counts = weights = [1, 2]\n"
+    )
     for text in blocks(ROOT / "docs/command.md", "toml"):
         (tmp_path / "example.toml").write_text(text, encoding="utf-8")
         assert read_config(tmp_path / "example.toml").cases

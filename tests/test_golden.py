@@ -1,6 +1,6 @@
 """A seed's draws stay the same from release to release.
 
-tests/data/golden.json holds the first generations of each named algorithm as release 0.1.0 gave
+tests/data/golden.json holds the first generations of each named algorithm as its first release gave
 them. If a change must alter them, raise `DRAWS_VERSION` and say so in the changelog; then
 `python -m tests.test_golden` writes the file again. The default is not pinned, as it may improve.
 """
@@ -37,6 +37,11 @@ CASES = {
     "OpenES": (ec.OpenES(10), NARROW),
     "PGPE": (ec.PGPE(10), NARROW),
     "SNES": (ec.SNES(), NARROW),
+    "LBFGS": (ec.LBFGS(3), NARROW),
+    "LevenbergMarquardt": (ec.LevenbergMarquardt(3), NARROW),
+    "SQP": (ec.SQP(3), NARROW),
+    "BasinHopping": (ec.BasinHopping(), NARROW),
+    "Memetic": (ec.Memetic(ec.DE(10), steps=2), NARROW),
     # This one goes on for long enough to start again.
     "Restart": (ec.Restart(ec.GA(6), patience=1), NARROW),
     "IPOP": (ec.IPOP(doublings=1), NARROW),
@@ -53,14 +58,23 @@ def first_generations(name):
     """The members' mean, spread and best value in each generation, and the best point."""
     algorithm, space = CASES[name]
     budget = {"max_evals": 300, "max_generations": 40 if name == "Restart" else GENERATIONS}
-    fit = ec.minimize(objective, space, algorithm=algorithm, seed=7, run=3, history=True, **budget)
+    problem = ec.Problem(objective, space)
+    if name == "LevenbergMarquardt":
+        problem = ec.Problem(lambda x: x**3 - 0.3 * x[::-1] - 1, space, squares=ec.Squares())
+    fit = ec.minimize(problem, algorithm=algorithm, seed=7, run=3, history=True, **budget)
     curves = {key: fit.history[key].values[-6:].tolist() for key in ("best_f", "mean_f", "spread")}
     # In float32 a uniform number takes one word and not two, so those are other draws.
     x, _ = algorithm.ask(algorithm.init(ec.run_key(7, 3), space))
     return curves | {"x": fit.x.astype(float).tolist(), "float32": np.array(x[-1], float).tolist()}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * algorithm.needs_derivatives)
+        for name, (algorithm, _) in CASES.items()
+    ],
+)
 def test_first_generations(name):
     golden = json.loads(GOLDEN.read_text())[name]
     for key, found in first_generations(name).items():

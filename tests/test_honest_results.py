@@ -12,7 +12,7 @@ import evojax_core as ec
 from evojax_core.core import memory
 from evojax_core.engines.compiled import CompiledEngine
 from tests.conftest import cpu_only, solve
-from tests.zoo import bowl_problem, every_algorithm, name_of
+from tests.zoo import bowl_problem, name_of, with_local_search
 
 both_engines = pytest.mark.parametrize("mark", [lambda fn: fn, ec.host], ids=["traced", "host"])
 
@@ -129,7 +129,7 @@ def test_cmaes_goes_on_looking_until_it_has_seen_a_finite_value():
     assert results["fun"][converged].max() < 1e-12
 
 
-@every_algorithm
+@with_local_search
 def test_nothing_finite_is_never_convergence_and_a_single_point_always_is(algorithm):
     fit = ec.minimize(bowl_problem(hole=np.inf), algorithm=algorithm, max_evals=20_000)
     assert fit.stop == "max_evals"
@@ -137,7 +137,7 @@ def test_nothing_finite_is_never_convergence_and_a_single_point_always_is(algori
     assert (fit.stop, fit.nit) == ("converged", 0)
 
 
-@every_algorithm
+@with_local_search
 @pytest.mark.slow
 def test_the_answer_is_never_worse_than_any_start_point_at_a_padded_dimension(algorithm):
     starts = np.array([[-1.0], [0.0], [3.0]]) * np.ones(26)

@@ -9,7 +9,7 @@ import evojax_core as ec
 from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.core.settings import build, describe
 from tests.conftest import output_of, spawn
-from tests.zoo import every_algorithm
+from tests.zoo import with_local_search
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_stacks_nest_and_keep_every_digit():
         grid.init(jax.random.key(0), ec.Box(0, 1, 2))
 
 
-@every_algorithm
+@with_local_search
 def test_a_description_builds_the_same_algorithm(algorithm):
     assert build("algorithm", describe(algorithm), ALGORITHMS) == algorithm
 

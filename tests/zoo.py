@@ -23,16 +23,25 @@ ZOO = [
     ec.BIPOP(doublings=3),
     ec.Portfolio(),
 ]
+# In a loop of one's own, these need more than values.
+LOCAL = [ec.LBFGS(4), ec.SQP(2), ec.BasinHopping(), ec.Memetic(ec.DE(16))]
 
 
 def name_of(algorithm):
     return type(algorithm).__name__
 
 
-# An algorithm's tests stay in one process, where they share compiled programs.
-every_algorithm = pytest.mark.parametrize(
-    "algorithm",
-    [pytest.param(a, id=name_of(a), marks=pytest.mark.xdist_group(name_of(a))) for a in ZOO],
+def _cases(algorithms, *marks):
+    """An algorithm's tests stay in one process, where they share compiled programs."""
+    return [
+        pytest.param(a, id=name_of(a), marks=[pytest.mark.xdist_group(name_of(a)), *marks])
+        for a in algorithms
+    ]
+
+
+every_algorithm = pytest.mark.parametrize("algorithm", _cases(ZOO))
+with_local_search = pytest.mark.parametrize(
+    "algorithm", _cases(ZOO) + _cases(LOCAL, pytest.mark.slow)
 )
 
 

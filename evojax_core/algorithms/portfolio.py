@@ -91,7 +91,7 @@ class Portfolio(_Succession):
     whole_generations: bool = flag(False)
 
     starts_proposed = 1
-    convergence = "several descents from different points have reached the same best fit"
+    why_converged = "several descents from different points have reached the same best fit"
 
     def suited_to(self, space: Space) -> Self:
         return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))
@@ -294,12 +294,13 @@ def _longest(domain: Domain) -> float:
 
 def _entered(plan: Plan, ended: Attempt, ctx: Context) -> Ledger:
     ledger = plan.notes.ledger
-    was, cost = jnp.arange(len(ledger.spent)) == plan.member, 1
+    was = jnp.arange(len(ledger.spent)) == plan.member
     best, leader, knee = select(
         ended.best.beats(ledger.best),
         (ended.best, plan.member, plan.notes.knee),
         (ledger.best, ledger.leader, ledger.knee),
     )
+    cost: Any = 1
     share = None
     if ctx.offer is not None:
         cost = jnp.where(plan.member == _HOPPING, allowance.price(ctx), 1)

@@ -5,6 +5,7 @@ as many rounds as it takes, so that a small search never pays for a large one.
 """
 
 import dataclasses
+import operator
 from functools import partial, reduce
 from typing import Any
 
@@ -112,7 +113,7 @@ class _Succession(Algorithm):
             for i, member in enumerate(self.members(plan.notes, ctx))
             if member.needs_derivatives
         ]
-        return reduce(jnp.logical_or, wishes, False)
+        return reduce(operator.or_, wishes, False)
 
     def setup(self, ctx: Context) -> Turns:
         x0 = ctx.domain.inner_point(ctx.rng) if ctx.x0 is None else ctx.x0

@@ -11,9 +11,11 @@ from evojax_core.analysis import tables
 from evojax_core.analysis.datasets import ranked
 from evojax_core.command.outputs import Outputs
 from evojax_core.core.problem import Problem
+from evojax_core.fitting.assessment import assessed, names
 from evojax_core.fitting.jacobian import evals_to_reserve
-from evojax_core.fitting.least_squares import assessed, names
 from evojax_core.fitting.residuals import terms_of
+
+_FAILED = "The fit has failed: it is not finite, breaks a constraint or misses the target."
 
 
 def write_fit(results: xr.Dataset, folder: Path, problem: Problem) -> None:
@@ -28,15 +30,14 @@ def write_fit(results: xr.Dataset, folder: Path, problem: Problem) -> None:
     covariance = pd.DataFrame(fit["covariance"], pd.Index(labels, name=""), labels).reset_index()
     for name, table in (("parameters", parameters), ("covariance", covariance)):
         outputs.write(f"{name}.csv", tables.FORMATS[".csv"](table).encode())
-    print(
-        f"\n{tabulate(parameters, 'keys', showindex=False, floatfmt=('', '.8g', '.3g'), disable_numparse=[0])}"
-    )
-    print(
-        f"\nThe sum of squares is {best['fun'].item():.10g}, with {fit['dof']} degrees of freedom."
-    )
-    if not best["success"]:
-        print(
-            "The fit has failed: no finite value within the constraints, or the target, was reached."
-        )
-    print(*filter(None, [fit["message"], results.attrs["notes"]]), sep="\n")
-    print(f"The results and the tables are in {folder}")
+    digits = ("", ".8g", ".3g")
+    shown = tabulate(parameters, "keys", floatfmt=digits, showindex=False, disable_numparse=[0])
+    lines = [
+        f"\n{shown}\n",
+        f"The sum of squares is {best['fun'].item():.10g}.",
+        f"It has {fit['dof']} degrees of freedom." if best["success"] else _FAILED,
+        fit["message"],
+        results.attrs["notes"],
+        f"The results and the tables are in {folder}",
+    ]
+    print(*filter(None, lines), sep="\n")

@@ -4,14 +4,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from evojax_core.core import checks, stepping, transitions
+from evojax_core.core import checks, stepping, told, transitions
 from evojax_core.core.context import Context
-from evojax_core.core.derivatives import Derivatives, Offer
+from evojax_core.core.derivatives import Offer
 from evojax_core.core.dtypes import limit, search_dtype
-from evojax_core.core.evaluation import Evaluation, as_numbers
+from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import Settings
 from evojax_core.core.space import Space
@@ -56,7 +55,7 @@ class Algorithm(Settings):
     # Whether it cannot work without derivatives. The drivers then fall back on finite differences.
     needs_derivatives: ClassVar[bool] = False
     # What the result says when the run has converged.
-    convergence: ClassVar[str] = "the members have met, or their values no longer differ"
+    why_converged: ClassVar[str] = "the members have met, or their values no longer differ"
 
     def setup(self, ctx: Context) -> Any:
         """The search before any evaluation."""
@@ -209,57 +208,13 @@ class Algorithm(Settings):
                 violation = jnp.maximum(jnp.asarray(constraints[0]), 0)
                 violation = violation.reshape(len(violation), -1).sum(axis=1)
             fitness = Evaluation(
-                _per_row("fitness", fitness, shapes),
-                _per_row("violation", violation, shapes),
-                self._derivatives(shapes, gradient, residuals, constraints),
+                told.per_row("fitness", fitness, shapes),
+                told.per_row("violation", violation, shapes),
+                told.flat_derivatives(self, shapes, gradient, residuals, constraints),
             )
         if violation is not None and shapes.best_violation is None:
             raise ValueError("tell got a violation, but init was given constrained=False.")
         return stepping.make(transitions.current(transitions.tell), self, state, fitness)[1]
-
-    def _derivatives(
-        self, state: State, gradient: Any, residuals: Any, constraints: Any
-    ) -> Derivatives | None:
-        """What `tell` was given, as flat rows."""
-        offer, space, rows = state.offer, state.domain.space, state.rows
-        given = {"gradient": gradient, "residuals": residuals, "constraints": constraints}
-        if offer is None:
-            if any(value is not None for value in given.values()):
-                raise ValueError(
-                    f"tell got derivatives, but this state takes none. Either {type(self).__name__} "
-                    "does not use them, or init was not given gradient=True."
-                )
-            return None
-        needed = ["residuals" if offer.residuals else "gradient"]
-        needed += ["constraints"] if offer.margins else []
-        if needed != [name for name, value in given.items() if value is not None]:
-            raise ValueError(
-                f"For this state, tell needs {'= and '.join(needed)}= and no other derivatives. "
-                "Which they are is chosen in init."
-            )
-
-        def flat(name: str, tree: Any, *leading: int) -> Any:
-            pieces = space.pieces(tree)
-            fits = sum(map(np.size, pieces)) == np.prod(leading) * space.size
-            if not fits or any(np.shape(piece)[0] != rows for piece in pieces):
-                raise ValueError(
-                    f"The derivatives in {name} must have the axes {leading}, and then the shape "
-                    f"of x; got {[np.shape(piece) for piece in pieces]}."
-                )
-            return space.from_tree(tree, leading)
-
-        if offer.residuals:
-            values = jnp.asarray(residuals[0]).reshape(rows, -1)
-            slopes = flat("residuals", residuals[1], *values.shape).mT
-            found = Derivatives.of_residuals(values, slopes, jnp)
-        else:
-            found = Derivatives(flat("gradient", gradient, rows))
-        if offer.margins:
-            jacobian = flat("constraints", constraints[1], rows, offer.margins)
-            margins = jnp.asarray(constraints[0]).reshape(rows, offer.margins)
-            found = found.replace(margins=margins, jacobian=jacobian)
-        used = self.suited_to(space).differentiated_rows(offer, space.size)
-        return found if used == rows else jax.tree.map(lambda leaf: leaf[:used], found)
 
 
 def members(algorithm: Algorithm, search: Any, x: Any, scores: Scores, count: Any) -> Survivors:
@@ -271,23 +226,3 @@ def _outline(state: Any) -> State:
     if not isinstance(state, State):
         raise TypeError(f"Expected the state from init, ask or tell; got a {type(state).__name__}.")
     return stepping.outline(state)
-
-
-def _per_row(name: str, values: Any, state: State) -> Any:
-    if values is None and name == "violation":
-        return None
-    if isinstance(values, np.ma.MaskedArray):
-        values = as_numbers(values, np)
-    values = values if isinstance(values, jax.Array | np.ndarray) else jnp.asarray(values)
-    if values.shape != (state.rows,):
-        raise ValueError(
-            f"{name} must have shape ({state.rows},), one value for each candidate; "
-            f"got {values.shape}."
-        )
-    if not stepping.is_on_one_device(values) and any(
-        (sharding := jax.typeof(values).sharding).spec
-    ):
-        # Ranking reads every value, and an explicit mesh gathers only when told to.
-        mesh = sharding.mesh if checks.is_traced(values) else values.sharding.mesh  # type: ignore[attr-defined]
-        return jax.sharding.reshard(values, jax.NamedSharding(mesh, jax.P()))
-    return values

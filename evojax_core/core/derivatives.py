@@ -49,7 +49,7 @@ class Derivatives(Record):
 
     @staticmethod
     def of_residuals(residuals: Any, slopes: Any, xp: Any) -> "Derivatives":
-        """Of the sum of squares. `slopes` has a row for each coordinate: the Jacobian's transpose."""
+        """Of the sum of squares. `slopes` is the Jacobian with a row for each coordinate."""
         slopes = xp.where(xp.isfinite(slopes), slopes, 0)  # one bad point must not spoil the rest
         exactly = {"precision": "highest"} if xp is jnp else {}
         return Derivatives(

@@ -84,7 +84,7 @@ class Squares(Settings):
         return xp.where(weights.ravel() > 0, residuals.ravel(), 0) * weights.ravel()
 
     def softened(self, weighted: Any, xp: Any) -> Any:
-        """Residuals whose plain sum of squares is the loss, so that any method for those applies."""
+        """Residuals whose plain sum of squares is the loss, so that the usual methods apply."""
         if self.loss == "linear":
             return weighted
         z = self._squared(weighted, xp)

@@ -187,6 +187,7 @@ def tell(algorithm: "Algorithm", state: State, evaluation: Evaluation) -> tuple[
     if (derivatives := evaluation.derivatives) is not None:
         derivatives = jax.tree.map(lambda leaf: leaf.astype(dtype), derivatives)
         if derivatives.gradient is not None:
+            assert state.njev is not None and state.differentiated is not None
             slopes = state.domain.space.slopes(x[: len(derivatives.gradient)])
             derivatives = derivatives if slopes is None else derivatives.rescaled(slopes)
             state = state.replace(njev=state.njev + jnp.minimum(state.differentiated, state.count))

@@ -35,9 +35,9 @@ class HostDerivatives:
         else:
             weighted = squares.weighted(result, np)
             residuals, factors = squares.softened(weighted, np), squares.slopes(weighted)
-            jacobian = self._flat(slopes, len(weighted))
+            slopes = self._flat(slopes, len(weighted))
             found = Derivatives.of_residuals(
-                residuals, np.where(factors, jacobian.T * factors, 0), np
+                residuals, np.where(factors, slopes.T * factors, 0), np
             )
         if offer.margins:
             margins = limits.margins(x)
@@ -67,7 +67,8 @@ class HostDerivatives:
         """By finite differences, which call the constraints alone."""
         flat, jacobian = self.space.from_tree(x, (), np), np.zeros((len(margins), self.space.size))
         flat = flat if flat.dtype.kind == "f" else flat.astype(float)
-        steps = nudges(flat, *self.space.extremes(), np) * self.space.real()
+        lower, upper = self.space.extremes()
+        steps = nudges(flat, lower, upper, np) * self.space.real()
         for i in np.flatnonzero(steps):
             nudged = flat.copy()
             nudged[i] += steps[i]

@@ -162,7 +162,7 @@ class _Steps:
         run = job.ask(algorithm, run)
         state = run.state
         assert state.candidates is not None
-        status = [state.count, state.generation, run.stop]
+        status: list[Any] = [state.count, state.generation, run.stop]
         if state.offer is not None:  # finite differences need the residuals of every candidate
             status.append(state.differentiated if state.offer.is_exact else state.count)
         return [jnp.stack(status), *job.space.unpack(state.candidates)], (inputs, numbers, run)

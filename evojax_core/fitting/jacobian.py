@@ -44,8 +44,8 @@ def jacobian_at(
         rows[:, i] = np.clip(row[i] + sizes[i] * ladder, *limits[:, i])
         values, residuals, margins = terms(rows)
         found[i] = _column(values[:, i], residuals, margins)
-    shapes = (residuals.shape[1], len(row)), (margins.shape[1], len(row)), len(row)
-    of_residuals, of_margins, error = map(np.zeros, shapes)
+    of_residuals, of_margins = (np.zeros((t.shape[1], len(row))) for t in (residuals, margins))
+    error = np.zeros(len(row))
     for i, column in found.items():
         of_residuals[:, i], of_margins[:, i], error[i] = column
     nfev = len(found) * len(ladder)
@@ -53,7 +53,7 @@ def jacobian_at(
 
 
 def _column(values: np.ndarray, residuals: np.ndarray, margins: np.ndarray) -> tuple[Any, ...]:
-    """The slopes of the residuals and of the margins along one ladder, and the error of the first."""
+    """The slopes of the residuals and of the margins along a ladder, and the first's error."""
 
     def rises(table: np.ndarray) -> np.ndarray:
         return np.subtract(*np.split(table[1:], 2))

@@ -34,7 +34,7 @@ _REASONS = {
     Stop.max_evals: "Used all the evaluations allowed.",
     Stop.max_generations: "Ran all the generations allowed.",
     Stop.stall: "Stalled: the best value stopped improving.",
-    Stop.converged: "Converged: {convergence}.",
+    Stop.converged: "Converged: {why}.",
     Stop.callback: "Stopped by the callback.",
     Stop.max_time: "Ran out of time.",
     Stop.interrupted: "Interrupted.",
@@ -221,7 +221,7 @@ def _problem(
 def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop | None) -> Result:
     figures = {name: values[0].item() for name, values in report.items() if values.ndim == 1}
     stop = Stop(figures.pop("stop") or halt or Stop.running)
-    sentences = [_REASONS[stop].format(convergence=algorithm.convergence)]
+    sentences = [_REASONS[stop].format(why=algorithm.why_converged)]
     if figures["nfail"] == figures["nfev"] or (
         figures["feasible"] and not np.isfinite(figures["fun"])
     ):
@@ -254,7 +254,9 @@ def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop |
 
 
 def _other_optima(problem: Problem, report: Report) -> list[Optimum]:
-    points, values = (report.get(name, [[]])[0] for name in OPTIMA)
+    if OPTIMA[0] not in report:
+        return []
+    points, values = (report[name][0] for name in OPTIMA)
     found = [
         Optimum(problem.space.restore(np.array(x)), float(fun))
         for x, fun in zip(points, values)

@@ -35,7 +35,8 @@ def run(
     """Run `algorithm` on `problem` until a budget ends it, in JAX's default dtype.
 
     The budgets are `max_evals`, `max_generations`, `target`, `stall` and `until_converged`.
-    `gradient=False` keeps the algorithm from JAX's derivatives. With a `mesh`, the population is sharded over its devices.
+    `gradient=False` keeps the algorithm from JAX's derivatives. With a `mesh`,
+    the population is sharded over its devices.
     """
     budget = checked_budget(problem, budgets)
     if problem.on_host:

@@ -1,18 +1,17 @@
 """The one step that every driver takes."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from evojax_core.core.algorithm import Algorithm, Survivors, members
 from evojax_core.core.convergence import is_same_point, standstill
 from evojax_core.core.derivatives import Derivatives, Offer
 from evojax_core.core.evaluation import Evaluation
-from evojax_core.core.platform import by_platform, can_target_accelerator, most_of_any_run, when
+from evojax_core.core.platform import by_platform, can_target_accelerator, when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.space import Space
 from evojax_core.core.state import State
@@ -26,12 +25,12 @@ from evojax_core.core.transitions import (
     traced_afresh,
 )
 from evojax_core.core.tree import Record, select, spread_over, static, take
+from evojax_core.running import batches
 from evojax_core.running.history import Log, Recorder
 from evojax_core.running.stopping import Limits
 from evojax_core.tracing.identity import Identity
 from evojax_core.tracing.objective import Objective
 
-T = TypeVar("T")
 FINAL_SAMPLES = 32  # at most; the value of a noisy problem's answer is their mean
 OPTIMA = ("optima_x", "optima_fun")  # in a report. Only `minimize` passes them on.
 
@@ -228,10 +227,12 @@ class Job(Record):
         blank = self._blank(state.rows)
         if not objective.trace.always_calls_back():
             is_uneven = self.offer is not None and objective.trace.calls("while")
-            return _each(evaluate, rows, state.count, blank, is_uneven)
+            return batches.for_each(evaluate, rows, state.count, blank, is_uneven)
         # The user's Python would see the padding, and pay for it.
         is_full = state.count == state.rows
-        results = _in_turn(lambda i: evaluate(rows[i]), jnp.where(is_full, 0, state.count), blank)
+        results = batches.in_turn(
+            lambda i: evaluate(rows[i]), jnp.where(is_full, 0, state.count), blank
+        )
         return when(is_full, lambda _: jax.vmap(evaluate)(rows), results, is_costly=True)
 
     def _differentiate(self, algorithm: Algorithm, run: Run) -> Derivatives:
@@ -246,7 +247,7 @@ class Job(Record):
 
         def compute(blank: Derivatives) -> Derivatives:
             is_uneven = objective.trace.calls("while")
-            return _each(differentiate, rows, state.differentiated, blank, is_uneven)
+            return batches.for_each(differentiate, rows, state.differentiated, blank, is_uneven)
 
         blank = Derivatives.blank(offer, len(rows), dim, self.dtype)
         return when(state.differentiated != 0, compute, blank, objective.is_slow)
@@ -277,7 +278,7 @@ class Job(Record):
             return objective(self.space, row, keys[i], run.tolerances)
 
         def in_turn() -> Evaluation:
-            return _in_turn(sample, count, self._blank(FINAL_SAMPLES))
+            return batches.in_turn(sample, count, self._blank(FINAL_SAMPLES))
 
         def side_by_side() -> Evaluation:
             every = jnp.arange(FINAL_SAMPLES)
@@ -341,34 +342,6 @@ class Job(Record):
         is_repeat = jnp.tril(is_repeat, -1).any(axis=1) | is_same_point(x, answer, state.domain)
         value = jnp.where(is_repeat | (value == jnp.inf), jnp.nan, self.sign * value)
         return dict(zip(OPTIMA, (self.space.values(x), value)))
-
-
-def _each(compute: Callable[[Array], T], rows: Array, count: Any, blank: T, is_uneven: bool) -> T:
-    """`compute` for at least the first `count` rows.
-
-    Side by side, every row of a loop takes as many turns as the slowest. Independent descents are
-    far apart, and on a CPU an ODE solver then takes a quarter of the time if they go in turn.
-    """
-
-    def in_turn() -> T:
-        return _in_turn(lambda i: compute(rows[i]), count, blank)
-
-    def side_by_side() -> T:
-        return jax.vmap(compute)(rows)
-
-    if not is_uneven:
-        return side_by_side()
-    return by_platform(cpu=in_turn, wide=side_by_side) if can_target_accelerator() else in_turn()
-
-
-def _in_turn(compute: Callable[[Array], T], count: Any, blank: T) -> T:
-    """`blank`, with `compute(i)` in each row `i` below `count`."""
-
-    def enter(i: Array, results: T) -> T:
-        return jax.tree.map(lambda column, new: column.at[i].set(new), results, compute(i))
-
-    # JAX refuses an `io_callback` in a loop whose length differs among the runs of a `vmap`.
-    return lax.fori_loop(0, most_of_any_run(count), enter, blank)
 
 
 def _members(algorithm: Algorithm, state: State, candidates: Array | None) -> Survivors:

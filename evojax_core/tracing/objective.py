@@ -97,7 +97,7 @@ class Objective(Record):
     def differentiate(
         self, space: Space, row: Array, tolerances: Array | None, names: list[str]
     ) -> Derivatives:
-        """The derivatives at one flat row, in the user's sign and units. They have these `names`."""
+        """The derivatives at one flat row, in the user's sign and units, by their `names`."""
         derivative = self.derivative
         assert derivative is not None
         inputs = [*derivative.constants, *self._inputs(space.unpack(row), _NO_KEY)]

@@ -46,7 +46,7 @@ def price(ctx: Context) -> float:
 
 
 def turn(is_polish: Array | bool, ctx: Context) -> Array:
-    """The evaluations for one turn. A small budget is best spent on finishing the first descents."""
+    """The evaluations for one turn. A small budget is best spent on the first descents."""
     least = 50.0 * (ctx.domain.dim + 2) * ctx.evals_per_derivative
     share = _TURN * ctx.evals_per_derivative / price(ctx)
     return jnp.where(is_polish, least, jnp.maximum(share * ctx.budget, 4 * least))

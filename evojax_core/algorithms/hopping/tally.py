@@ -28,17 +28,16 @@ class Tally(Record):
         return Tally(ctx.domain.centre, ctx.unscored(1)[0], slack, zero, zero, zero, zero)
 
     def counted(self, descents: Descents, ends: Array, is_far: Array, ctx: Context) -> "Tally":
-        """After the descents that `ends` marks. `is_far` marks those that began in another basin."""
+        """After the descents that `ends` marks. Those of `is_far` began in another basin."""
         scores, is_stuck = descents.scores.only(ends), descents.status == STUCK
         slack = jnp.where(descents.status == SETTLED, 4 * descents.outlook, 0)
         is_same = is_same_point(descents.x, self.x, ctx.domain) | ~(
             is_clearly_better(scores, self.scores, self.slack)
             | is_clearly_better(self.scores, scores, slack)
         )
-        *leader, is_old, is_luck = take(
-            (descents.x, scores, slack, is_same, is_stuck), scores.best()
-        )
-        is_better = leader[1].beats(self.scores)
+        fields = descents.x, scores, slack, is_same, is_stuck
+        x, best, slack, is_old, is_luck = take(fields, scores.best())
+        is_better = best.beats(self.scores)
         is_again = is_far & is_same
         marks = [ends, is_stuck | is_again, is_again & (descents.status == SETTLED)]
         hops, telling, arrivals = jnp.sum(ends & jnp.stack(marks), axis=1, dtype=jnp.int32)
@@ -46,7 +45,7 @@ class Tally(Record):
         is_new = is_better & ~is_old
         is_earned = is_new & ~is_luck
         return Tally(
-            *select(is_better, leader, [self.x, self.scores, self.slack]),
+            *select(is_better, (x, best, slack), (self.x, self.scores, self.slack)),
             self.hops + hops,
             jnp.where(is_earned, self.hops + hops, self.found_at),
             jnp.where(is_earned, 0, self.idle + hops + (_TELLING - 1) * telling),

@@ -88,7 +88,7 @@ class _LocalSearch(Algorithm):
     space_kinds = ("box", "unbounded")
     needs_derivatives = updates_from_part = True
     converges = False
-    convergence = "every descent has ended, and no point nearby is better"
+    why_converged = "every descent has ended, and no point nearby is better"
     starts_proposed = 1
 
     def blank(self, ctx: Context) -> Any:
@@ -169,6 +169,7 @@ class _LocalSearch(Algorithm):
                 model=model,
             )
 
+        assert ctx.derivatives is not None
         return jax.vmap(advance)(descents, scores, ctx.derivatives)
 
     def setup(self, ctx: Context) -> Probed:

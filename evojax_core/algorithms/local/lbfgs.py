@@ -7,7 +7,7 @@ one that fails shrinks the radius for the next generation.
 import jax.numpy as jnp
 from jax import Array, lax
 
-from evojax_core.algorithms.local.descent import Step, Trial, _LocalSearch
+from evojax_core.algorithms.local.descent import Probed, Step, Trial, _LocalSearch
 from evojax_core.core.context import Context
 from evojax_core.core.settings import count
 from evojax_core.core.tree import Record
@@ -32,7 +32,7 @@ class LBFGS(_LocalSearch):
 
     memory: int = count(8)
 
-    def setup(self, ctx: Context) -> object:
+    def setup(self, ctx: Context) -> Probed:
         if ctx.offer is not None and ctx.offer.margins:
             raise ValueError("LBFGS cannot follow constraints. SQP can.")
         return super().setup(ctx)

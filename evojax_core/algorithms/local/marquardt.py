@@ -10,7 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.algorithms.local.descent import FIRST_RADIUS, Step, Trial, _LocalSearch
+from evojax_core.algorithms.local.descent import FIRST_RADIUS, Probed, Step, Trial, _LocalSearch
 from evojax_core.core.context import Context
 from evojax_core.core.derivatives import DENSE_DIM
 from evojax_core.core.state import State
@@ -41,11 +41,11 @@ class LevenbergMarquardt(_LocalSearch):
     def init(self, key: Array, space: Any, **options: Any) -> State:
         return super().init(key, space, **{"residuals": True} | options)
 
-    def setup(self, ctx: Context) -> object:
+    def setup(self, ctx: Context) -> Probed:
         if ctx.offer is None or not ctx.offer.residuals:
             raise ValueError(
                 "LevenbergMarquardt needs residuals: call least_squares, or give the Problem "
-                f"squares=Squares(). It takes up to {DENSE_DIM} parameters. LBFGS takes any objective."
+                f"squares=Squares(). It takes up to {DENSE_DIM} parameters."
             )
         if ctx.offer.margins:
             raise ValueError("LevenbergMarquardt cannot follow constraints. SQP can.")

@@ -1,0 +1,81 @@
+"""Reading what the user's own loop passes to `tell`."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evojax_core.core import checks, stepping
+from evojax_core.core.derivatives import Derivatives
+from evojax_core.core.evaluation import as_numbers
+from evojax_core.core.state import State
+
+if TYPE_CHECKING:
+    from evojax_core.core.algorithm import Algorithm
+
+
+def per_row(name: str, values: Any, state: State) -> Any:
+    if values is None and name == "violation":
+        return None
+    if isinstance(values, np.ma.MaskedArray):
+        values = as_numbers(values, np)
+    values = values if isinstance(values, jax.Array | np.ndarray) else jnp.asarray(values)
+    if values.shape != (state.rows,):
+        raise ValueError(
+            f"{name} must have shape ({state.rows},), one value for each candidate; "
+            f"got {values.shape}."
+        )
+    if not stepping.is_on_one_device(values) and any(
+        (sharding := jax.typeof(values).sharding).spec
+    ):
+        # Ranking reads every value, and an explicit mesh gathers only when told to.
+        mesh = sharding.mesh if checks.is_traced(values) else values.sharding.mesh  # type: ignore[attr-defined]
+        return jax.sharding.reshard(values, jax.NamedSharding(mesh, jax.P()))
+    return values
+
+
+def flat_derivatives(
+    algorithm: "Algorithm", state: State, gradient: Any, residuals: Any, constraints: Any
+) -> Derivatives | None:
+    """For the rows of which the algorithm wants them."""
+    offer, space, rows = state.offer, state.domain.space, state.rows
+    given = {"gradient": gradient, "residuals": residuals, "constraints": constraints}
+    if offer is None:
+        if any(value is not None for value in given.values()):
+            name = type(algorithm).__name__
+            raise ValueError(
+                f"tell got derivatives, but this state takes none. Either {name} does not use "
+                "them, or init was not given gradient=True."
+            )
+        return None
+    needed = ["residuals" if offer.residuals else "gradient"]
+    needed += ["constraints"] if offer.margins else []
+    if needed != [name for name, value in given.items() if value is not None]:
+        raise ValueError(
+            f"For this state, tell needs {'= and '.join(needed)}= and no other derivatives. "
+            "Which they are is chosen in init."
+        )
+
+    def flat(name: str, tree: Any, *leading: int) -> Any:
+        pieces = space.pieces(tree)
+        fits = sum(map(np.size, pieces)) == np.prod(leading) * space.size
+        if not fits or any(np.shape(piece)[0] != rows for piece in pieces):
+            raise ValueError(
+                f"The derivatives in {name} must have the axes {leading}, and then the shape "
+                f"of x; got {[np.shape(piece) for piece in pieces]}."
+            )
+        return space.from_tree(tree, leading)
+
+    if offer.residuals:
+        values = jnp.asarray(residuals[0]).reshape(rows, -1)
+        slopes = flat("residuals", residuals[1], *values.shape).mT
+        found = Derivatives.of_residuals(values, slopes, jnp)
+    else:
+        found = Derivatives(flat("gradient", gradient, rows))
+    if offer.margins:
+        jacobian = flat("constraints", constraints[1], rows, offer.margins)
+        margins = jnp.asarray(constraints[0]).reshape(rows, offer.margins)
+        found = found.replace(margins=margins, jacobian=jacobian)
+    used = algorithm.suited_to(space).differentiated_rows(offer, space.size)
+    return found if used == rows else jax.tree.map(lambda leaf: leaf[:used], found)

@@ -1,0 +1,43 @@
+"""Computing something for the candidates of a generation, side by side or in turn."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax import Array, lax
+
+from evojax_core.core.platform import by_platform, can_target_accelerator, most_of_any_run
+
+T = TypeVar("T")
+
+
+def for_each(
+    compute: Callable[[Array], T], rows: Array, count: Any, blank: T, is_uneven: bool
+) -> T:
+    """`compute` for at least the first `count` rows.
+
+    Side by side, every row of a loop takes as many turns as the slowest. Independent descents are
+    far apart, and on a CPU an ODE solver then takes a quarter of the time if they go in turn.
+    """
+
+    def one_by_one() -> T:
+        return in_turn(lambda i: compute(rows[i]), count, blank)
+
+    def side_by_side() -> T:
+        return jax.vmap(compute)(rows)
+
+    if not is_uneven:
+        return side_by_side()
+    return (
+        by_platform(cpu=one_by_one, wide=side_by_side) if can_target_accelerator() else one_by_one()
+    )
+
+
+def in_turn(compute: Callable[[Array], T], count: Any, blank: T) -> T:
+    """`blank`, with `compute(i)` in each row `i` below `count`."""
+
+    def enter(i: Array, results: T) -> T:
+        return jax.tree.map(lambda column, new: column.at[i].set(new), results, compute(i))
+
+    # JAX refuses an `io_callback` in a loop whose length differs among the runs of a `vmap`.
+    return lax.fori_loop(0, most_of_any_run(count), enter, blank)
