@@ -143,7 +143,13 @@ def test_the_answer_is_never_worse_than_any_start_point_at_a_padded_dimension(al
     starts = np.array([[-1.0], [0.0], [3.0]]) * np.ones(26)
     for max_evals in (3, 200):
         fit = solve(
-            bowl, ec.Box(-5, 5, 26), algorithm, x0=starts, max_evals=max_evals, history=True
+            bowl,
+            ec.Box(-5, 5, 26),
+            algorithm,
+            x0=starts,
+            max_evals=max_evals,
+            history=True,
+            until_converged=not algorithm.needs_derivatives,
         )
         assert (fit.fun, fit.nfev) == (0, max_evals) and (fit.history["best_f"] == 0).all()
 

@@ -102,7 +102,10 @@ def test_parameters_that_cannot_be_told_apart_are_named_and_the_rest_keep_their_
         return model(T, p["a"] * p["b"], p["k"], p["c"] + p["d"], jnp) - Y
 
     bounds = dict.fromkeys(["a", "b", "k", "c", "d", "unused"], (0, 20))
-    fit, known = ec.least_squares(redundant, bounds), scipy.optimize.curve_fit(model, T, Y)[1]
+    fit, known = (
+        ec.least_squares(redundant, bounds),
+        scipy.optimize.curve_fit(model, T, Y, START)[1],
+    )
     assert "tell a and b apart" in fit.message and "tell c and d apart" in fit.message
     assert "with unused" in fit.message and fit.dof == 27 and fit.stop == "converged"
     assert fit.stderr.pop("k") == pytest.approx(known[1, 1] ** 0.5, rel=1e-3)
@@ -131,7 +134,7 @@ def test_a_simulator_that_fails_in_places_is_fitted_within_its_budget_and_bounds
         return np.nan if p[1] > 30 else model(T, *p) - Y
 
     fit = ec.least_squares(ec.host(simulate), ([0, 0, -100], [100] * 3), max_evals=3000)
-    x, covariance = scipy.optimize.curve_fit(model, T, Y, xtol=1e-14)
+    x, covariance = scipy.optimize.curve_fit(model, T, Y, START, xtol=1e-14)
     np.testing.assert_allclose([fit.x, fit.stderr], [x, np.diag(covariance) ** 0.5], rtol=1e-4)
     assert len(calls) == fit.nfev <= 3000 and fit.njev == 0 and np.min(calls, axis=0)[1] >= 0
 

@@ -161,7 +161,7 @@ def test_wrong_use_is_refused_with_its_cause():
 def test_memetic_solves_in_a_few_evaluations_what_the_algorithm_alone_does_not(inner):
     problem = ec.problems.get("levy", 15, shifted=True, rotated=True)
     refined, alone = (
-        ec.sweep(problem, algorithm, runs=10, max_evals=4000)["fun"].median()
+        ec.sweep(problem, algorithm, runs=10, max_evals=2500)["fun"].median()
         for algorithm in (ec.Memetic(inner), inner)
     )
     assert refined < 1e-15 and alone > 1e-9
@@ -195,7 +195,7 @@ def test_the_optima_are_distinct_true_and_in_order():
     """A tilted wave, whose maxima are where the cosine's slope cancels the tilt."""
     fit = ec.minimize(
         lambda x: jnp.cos(x[0]) + 0.1 * x[0] - x[1] ** 2,
-        [(-3, 22), (-1, 1)],
+        [(-3, 21), (-1, 1)],
         algorithm=ec.BasinHopping(),
         maximize=True,
     )

@@ -387,6 +387,7 @@ def test_rewriting_falls_back_to_the_plain_program_and_can_be_switched_off(monke
 def test_a_program_that_drops_out_of_the_cache_is_freed(monkeypatch):
     """`bench.memory` measures what this is for: memory that levels off over many objectives."""
     monkeypatch.setattr(programs.cache, "_slot", Memo(1)._slot)
+    monkeypatch.setattr("evojax_core.tracing.arguments._samplers", Memo(1))
 
     def executables_after(offset):
         problem, de = ec.Problem(lambda x, k: bowl(x, 2 * k) + offset, BOX, (0.5,)), ec.DE(5)

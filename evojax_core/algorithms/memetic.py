@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.local.choice import local_method
-from evojax_core.algorithms.local.descent import GOING, SETTLED, Descents
+from evojax_core.algorithms.local.descent import GOING, SETTLED, STUCK, Descents
 from evojax_core.algorithms.local.optima import Optima
 from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.core.algorithm import Algorithm, Survivors, members
@@ -109,7 +109,7 @@ class Memetic(Algorithm):
             x, scores = descents.x, descents.scores
             inner = self.algorithm.with_refined(search.inner, x, inner_ctx)
             inner = self.algorithm.update(inner, x, scores, inner_ctx)
-            has_helped = 4 * jnp.sum(scores.beats(unrefined)) >= count
+            has_helped = 4 * jnp.sum(scores.beats(unrefined) & (descents.status != STUCK)) >= count
             alive = members(self.algorithm, inner, x, scores, count)
             return search.replace(
                 inner=inner,

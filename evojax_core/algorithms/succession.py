@@ -185,11 +185,9 @@ class _Succession(Algorithm):
 
         searches = list(search.searches)
         for i, member in enumerate(self.members(plan.notes, ctx)):
-            due, learning = (
-                complete & (plan.member == i),
-                descend if member.needs_derivatives else learn,
-            )
-            searches[i], attempt = when(due, partial(learning, member), (searches[i], attempt))
+            due, is_local = complete & (plan.member == i), member.needs_derivatives
+            learning = partial(descend if is_local else learn, member)
+            searches[i], attempt = when(due, learning, (searches[i], attempt), is_costly=is_local)
 
         stalled = attempt.generation - attempt.improved_at > plan.patience
         over = attempt.convergence.converged | stalled | self.is_hopeless(plan, attempt, x[0], ctx)

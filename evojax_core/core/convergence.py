@@ -47,6 +47,13 @@ def is_same_point(a: Array, b: Array, domain: Domain) -> Array:
     return jnp.all(is_close, axis=-1)
 
 
+def is_same_optimum(a: Array, a_value: Array, b: Array, b_value: Array, domain: Domain) -> Array:
+    """A coordinate that is zero there has no digits to agree in, so the values count too."""
+    is_level = abs(a_value - b_value) <= float(jnp.finfo(a.dtype).eps) ** 0.5 * abs(a_value)
+    is_near = jnp.all(abs(a - b) <= 1e-3 * jnp.minimum(domain.width, 10), axis=-1)
+    return (is_same_point(a, b, domain) | (is_level & is_near)) & (b_value < jnp.inf)
+
+
 class Convergence(Record):
     """The quick test by which a restart scheme ends one attempt and begins the next."""
 

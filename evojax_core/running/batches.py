@@ -12,9 +12,9 @@ T = TypeVar("T")
 
 
 def for_each(
-    compute: Callable[[Array], T], rows: Array, count: Any, blank: T, is_uneven: bool
+    compute: Callable[[Array], T], rows: Array, count: Any, blank: T, is_serial: bool
 ) -> T:
-    """`compute` for at least the first `count` rows.
+    """`compute` for at least the first `count` rows, which a CPU takes in turn if `is_serial`.
 
     Side by side, every row of a loop takes as many turns as the slowest. Independent descents are
     far apart, and on a CPU an ODE solver then takes a quarter of the time if they go in turn.
@@ -26,7 +26,7 @@ def for_each(
     def side_by_side() -> T:
         return jax.vmap(compute)(rows)
 
-    if not is_uneven:
+    if not is_serial:
         return side_by_side()
     return (
         by_platform(cpu=one_by_one, wide=side_by_side) if can_target_accelerator() else one_by_one()

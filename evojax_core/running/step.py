@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core.algorithm import Algorithm, Survivors, members
-from evojax_core.core.convergence import is_same_point, standstill
+from evojax_core.core.convergence import is_same_optimum, standstill
 from evojax_core.core.derivatives import Derivatives, Offer
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.platform import by_platform, can_target_accelerator, when
@@ -206,12 +206,12 @@ class Job(Record):
 
     def step(self, algorithm: Algorithm, run: Run) -> Run:
         run = self.ask(algorithm, run)
-        evaluation = self._evaluate(run)
+        evaluation = self._evaluate(algorithm, run)
         if self.offer is not None and self.offer.is_exact:
             evaluation = evaluation.replace(derivatives=self._differentiate(algorithm, run))
         return self.tell(algorithm, run, evaluation)
 
-    def _evaluate(self, run: Run) -> Evaluation:
+    def _evaluate(self, algorithm: Algorithm, run: Run) -> Evaluation:
         state, objective = run.state, self.objective
         assert objective is not None and state.candidates is not None
         # The candidates of a generation share one key: common random numbers.
@@ -226,7 +226,8 @@ class Job(Record):
 
         blank = self._blank(state.rows)
         if not objective.trace.always_calls_back():
-            is_uneven = self.offer is not None and objective.trace.calls("while")
+            descends = algorithm.needs_derivatives or bool(self.offer and self.offer.residuals)
+            is_uneven = descends and objective.trace.calls("while")
             return batches.for_each(evaluate, rows, state.count, blank, is_uneven)
         # The user's Python would see the padding, and pay for it.
         is_full = state.count == state.rows
@@ -246,11 +247,13 @@ class Job(Record):
             return objective.differentiate(self.space, row, run.tolerances, names)
 
         def compute(blank: Derivatives) -> Derivatives:
-            is_uneven = objective.trace.calls("while")
-            return batches.for_each(differentiate, rows, state.differentiated, blank, is_uneven)
+            # A derivative has several calls of LAPACK, which in batches can deadlock a CPU.
+            is_serial = objective.trace.calls("while") or objective.trace.calls_lapack()
+            return batches.for_each(differentiate, rows, state.differentiated, blank, is_serial)
 
         blank = Derivatives.blank(offer, len(rows), dim, self.dtype)
-        return when(state.differentiated != 0, compute, blank, objective.is_slow)
+        is_costly = objective.is_slow or not algorithm.needs_derivatives  # or else seldom due
+        return when(state.differentiated != 0, compute, blank, is_costly)
 
     def note(self, algorithm: Algorithm, run: Run) -> Run:
         if self.recorder is None or run.log is None:
@@ -330,16 +333,18 @@ class Job(Record):
         outcome = self.conclude(algorithm, run)
         report = vars(outcome) | {"x": self.space.values(outcome.x)}
         if (optima := algorithm.local_optima(run.state.search)) is not None:
-            report |= self._other_optima(optima, outcome.x, run.state)
+            report |= self._other_optima(optima, run.state)
         if self.recorder is not None and run.log is not None:
             report |= self.recorder.read(run.log)
         return report
 
-    def _other_optima(self, optima: Survivors, answer: Array, state: State) -> dict[str, Array]:
+    def _other_optima(self, optima: Survivors, state: State) -> dict[str, Array]:
         """Their points and values. The value is NaN for the answer, a repeat or a free place."""
         x, value = optima.x, optima.scores.value
-        is_repeat = is_same_point(x[:, None], x, state.domain) & (value < jnp.inf)
-        is_repeat = jnp.tril(is_repeat, -1).any(axis=1) | is_same_point(x, answer, state.domain)
+        others = jnp.vstack([state.best_row, x]), jnp.append(state.best_f, value)
+        is_repeat = jnp.tril(
+            is_same_optimum(x[:, None], value[:, None], *others, state.domain)
+        ).any(1)
         value = jnp.where(is_repeat | (value == jnp.inf), jnp.nan, self.sign * value)
         return dict(zip(OPTIMA, (self.space.values(x), value)))
 

@@ -79,5 +79,12 @@ def read_results(path: Path) -> tuple[Results, int | None]:
         check_version(path, tree.attrs.get("format_version"))
         tiles = tree.attrs.pop("tiles", None)
         if not tree.children:
-            return tree.to_dataset().load(), tiles
-        return [tree[f"sweep_{i}"].to_dataset().load() for i in range(len(tree.children))], tiles
+            return with_njev(tree.to_dataset().load()), tiles
+        sweeps = (tree[f"sweep_{i}"].to_dataset().load() for i in range(len(tree.children)))
+        return list(map(with_njev, sweeps)), tiles
+
+
+def with_njev(results: "xr.Dataset") -> "xr.Dataset":
+    """Runs of format version 1 lack that count, since none used a derivative."""
+    is_lacking = "nfev" in results and "njev" not in results
+    return results.assign(njev=0 * results["nfev"]) if is_lacking else results

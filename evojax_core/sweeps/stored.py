@@ -13,7 +13,7 @@ from evojax_core.core.tree import size_in_bytes
 from evojax_core.running import results
 from evojax_core.running.history import CURVES, as_history
 from evojax_core.running.stopping import Budget
-from evojax_core.storage.datasets import RESULTS, Results, count_runs, read_results
+from evojax_core.storage.datasets import RESULTS, Results, count_runs, read_results, with_njev
 from evojax_core.storage.manifest import MANIFEST, read_manifest
 from evojax_core.sweeps import migration
 from evojax_core.sweeps.design import Design, label_key
@@ -96,7 +96,7 @@ def assembled(folder: Path, old_attrs: dict[str, Any]) -> "xr.Dataset":
             rows = cell * runs + tile.keys[slots, 1].astype(np.int64)
             results.enter(table, rows, {name: array[slots] for name, array in tile.arrays.items()})
     attrs = latest.attrs | {"settings": json.dumps(settings)}
-    return design.labelled(table, runs, coordinates, attrs)
+    return with_njev(design.labelled(table, runs, coordinates, attrs))
 
 
 def _joined_design(calls: list[Call], stored: set[tuple[Any, ...]]) -> Design:

@@ -16,6 +16,7 @@ from evojax_core.core.derivatives import DENSE_DIM, Offer
 LEAST_SHARE, FIRST_SHARE, MOST_SHARE = 0.02, 0.1, 4.0
 _GROWTH = 4  # of the share, each time that another member fails to match it
 _TURN = 0.08  # of the budget
+_DEAREST = 2  # the most evaluations that a step is charged as
 _NUMBERS = 2**24  # in the derivatives of all the walkers together
 _FACTORING_WORK = 3_000_000  # walkers times the cube of the dimension, for each step
 _SQP_FACTORINGS = 15
@@ -42,7 +43,7 @@ def price(ctx: Context) -> float:
         return offer.passes
     own = offer.passes * offer.work + local_method(ctx).overhead(ctx)
     # An ordinary gradient is not charged for, and the dearest step must still get its turns.
-    return min(max(own / (offer.work + 40 * dim + 4 * min(dim, 200) ** 2) / 3, 1), 10)
+    return min(max(own / (offer.work + 40 * dim + 4 * min(dim, 200) ** 2) / 3, 1), _DEAREST)
 
 
 def turn(is_polish: Array | bool, ctx: Context) -> Array:

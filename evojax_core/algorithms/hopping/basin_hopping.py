@@ -7,7 +7,7 @@ from jax import Array
 
 from evojax_core.algorithms.cmaes import default_pop_size
 from evojax_core.algorithms.hopping.tally import Tally
-from evojax_core.algorithms.hopping.walkers import RESTART, SHAKE, Walkers
+from evojax_core.algorithms.hopping.walkers import NUDGE, REDRAW, RESTART, SHAKE, Walkers
 from evojax_core.algorithms.local.choice import local_method
 from evojax_core.algorithms.local.descent import (
     FIRST_RADIUS,
@@ -90,9 +90,10 @@ class BasinHopping(Algorithm):
         walkers, tally = search.walkers, search.tally
         takes_over = (jnp.arange(self.rows) == 0) & is_clearly_better(ctx.best, tally.scores)
         x = jnp.broadcast_to(ctx.best_row, walkers.home.shape)
+        bar, move = select(takes_over, (jnp.inf, REDRAW), (walkers.bar, walkers.move))
         return search.replace(
             descents=search.descents.restarted(takes_over, x, walkers.scale(x, ctx)),
-            walkers=walkers.replace(bar=jnp.where(takes_over, jnp.inf, walkers.bar)),
+            walkers=walkers.replace(bar=bar, move=move),
             tally=tally.replace(idle=jnp.int32(0)),
         )
 
@@ -123,8 +124,9 @@ class BasinHopping(Algorithm):
         assert ctx.best is not None
         descents, walkers = search.descents, search.walkers
         value, outlook = descents.scores.value, descents.outlook
-        has_returned = walkers.distance_from_home(descents.x, ctx) < _HOME**2 * walkers.distance
-        has_returned &= (walkers.move == SHAKE) & walkers.level.no_worse(descents.scores)
+        is_near = walkers.distance_from_home(descents.x, ctx) < _HOME**2 * walkers.distance
+        has_returned = (is_near & (walkers.move == SHAKE)) | (walkers.move == NUDGE)
+        has_returned &= walkers.level.no_worse(descents.scores)
         is_hopeless = value - _HOPE * outlook > walkers.bar
         # Only an optimum that will be reported needs all its digits.
         is_close_enough = (outlook < 1e-4 * search.temperature) & (value > search.optima.cutoff)
@@ -184,7 +186,7 @@ class BasinHopping(Algorithm):
             (walkers.home, walkers.level),
         )
         moved = walkers.replace(home=home, level=level)
-        x, moved = moved.hopped(is_greedy, search.reach, search.temperature, ctx)
+        x, moved = moved.hopped(is_greedy, tally.is_stuck, search.reach, search.temperature, ctx)
         radius = FIRST_RADIUS * jnp.where(
             moved.move == RESTART, 1, search.reach * ctx.domain.dim**0.5
         )

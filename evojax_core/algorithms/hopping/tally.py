@@ -17,6 +17,7 @@ class Tally(Record):
     x: Array
     scores: Scores
     slack: Array  # by which its value is in doubt, which matters where a fit is exact
+    is_stuck: Array  # whether the descent that reached it was
     hops: Array
     found_at: Array  # hops
     idle: Array  # hops since then
@@ -25,7 +26,9 @@ class Tally(Record):
     @staticmethod
     def blank(ctx: Context) -> "Tally":
         zero, slack = jnp.int32(0), jnp.zeros((), ctx.domain.dtype)
-        return Tally(ctx.domain.centre, ctx.unscored(1)[0], slack, zero, zero, zero, zero)
+        return Tally(
+            ctx.domain.centre, ctx.unscored(1)[0], slack, jnp.bool(False), zero, zero, zero, zero
+        )
 
     def counted(self, descents: Descents, ends: Array, is_far: Array, ctx: Context) -> "Tally":
         """After the descents that `ends` marks. Those of `is_far` began in another basin."""
@@ -45,7 +48,11 @@ class Tally(Record):
         is_new = is_better & ~is_old
         is_earned = is_new & ~is_luck
         return Tally(
-            *select(is_better, (x, best, slack), (self.x, self.scores, self.slack)),
+            *select(
+                is_better,
+                (x, best, slack, is_luck),
+                (self.x, self.scores, self.slack, self.is_stuck),
+            ),
             self.hops + hops,
             jnp.where(is_earned, self.hops + hops, self.found_at),
             jnp.where(is_earned, 0, self.idle + hops + (_TELLING - 1) * telling),
@@ -54,7 +61,8 @@ class Tally(Record):
 
     def is_stalled(self, ctx: Context) -> Array:
         """Whether the hops have been idle for so long that they are unlikely to find more."""
-        patience = jnp.maximum(30 * ctx.domain.dim + 160, 2 * self.found_at)
+        least = 30 * ctx.domain.dim + 160
+        patience = jnp.where(self.found_at > 0, jnp.maximum(least, 2 * self.found_at), least // 3)
         return (self.idle > patience) & self._is_up_to_date(ctx)
 
     def is_confirmed(self, ctx: Context) -> Array:

@@ -9,8 +9,9 @@ from evojax_core.core.ranking import Scores
 from evojax_core.core.tree import Record, select
 from evojax_core.operators import magnitudes
 
-# A hop shakes every coordinate, draws a few of them anew, or draws them all anew.
-SHAKE, REDRAW, RESTART = range(3)
+# A hop shakes every coordinate, draws a few of them anew, or draws them all anew. A nudge is a
+# shake of any length, which is followed by a descent only if it has landed lower.
+SHAKE, REDRAW, RESTART, NUDGE = range(4)
 
 
 class Walkers(Record):
@@ -33,16 +34,22 @@ class Walkers(Record):
         high, zeros = unscored.value, jnp.zeros(n, jnp.int32)
         return Walkers(x, unscored, high, zeros + RESTART, high, by_magnitude, high, zeros)
 
-    def scale(self, x: Array, ctx: Context) -> Array:
-        """The natural unit of each real coordinate at `x`."""
+    def scale(self, x: Array, ctx: Context, least: float = 1e-3) -> Array:
+        """The natural unit of each real coordinate at `x`, down to the `least` share of the box.
+
+        In too small a unit, a descent would take a coordinate that is near zero for a flat one.
+        """
         width = real_width(ctx.domain)
-        own = jnp.minimum(4 * abs(x) + 1e-9 * width, width)
+        own = jnp.minimum(4 * abs(x) + least * width, width)
         return jnp.where(self.by_magnitude[:, None], own, width)
 
     def hopped(
-        self, is_greedy: Array, reach: Array, temperature: Array, ctx: Context
+        self, is_greedy: Array, is_stuck: Array, reach: Array, temperature: Array, ctx: Context
     ) -> tuple[Array, "Walkers"]:
-        """A new start point for every walker, and the walkers on their way there."""
+        """A new start point for every walker, and the walkers on their way there.
+
+        `is_stuck` says that no descent has settled at the best point, which nudges may refine.
+        """
         assert ctx.offer is not None
         domain, rng, (n, dim) = ctx.domain, ctx.rng, self.home.shape
         # The optima of an energy form funnels, which shakes follow. Those of a fit share some of
@@ -51,6 +58,7 @@ class Walkers(Record):
         restarts = (~is_greedy & (self.stale >= patience)) | (self.level.value == jnp.inf)
         choice, length, luck = rng.uniform((3, n))
         move = jnp.where(choice < jnp.where(is_greedy, max(redraws, 0.5), redraws), REDRAW, SHAKE)
+        move = jnp.where(is_greedy & is_stuck & (luck < 0.8), NUDGE, move)
         move = jnp.where(restarts, RESTART, move)
         by_magnitude = jnp.where(restarts, _by_magnitude(n, ctx.best_row, ctx), self.by_magnitude)
 
@@ -58,8 +66,9 @@ class Walkers(Record):
         place = jnp.arange(dim) - rng.integers(dim, (n, 1))
         is_in_run = jnp.where(place < 0, place + dim, place) <= 4 * length[:, None] ** 2
         is_drawn = restarts[:, None] | ((move == REDRAW)[:, None] & is_in_run)
-        unit = jnp.where(domain.space.real(), self.scale(self.home, ctx), domain.width)
-        shake = ((move == SHAKE) * reach)[:, None] * unit * rng.uniform((n, dim), -1, 1)
+        unit = jnp.where(domain.space.real(), self.scale(self.home, ctx, 1e-9), domain.width)
+        reach = jnp.where(move == NUDGE, 0.1 * jnp.exp(-18 * length), (move == SHAKE) * reach)
+        shake = reach[:, None] * unit * rng.uniform((n, dim), -1, 1)
         x = domain.clip(jnp.where(is_drawn, _anywhere(by_magnitude, ctx), self.home + shake))
 
         # Metropolis's test has its random number drawn now, so that a descent can give up early.

@@ -22,6 +22,7 @@ from evojax_core.core.tree import Record, select
 GOING, SETTLED, STUCK = range(3)
 FIRST_RADIUS = 0.1  # of a descent's scale
 _LEVEL = 1e-3  # of the steepest gradient on the way, below which a gradient counts as vanished
+_DOUBTS = 12  # after which a descent gives its gradient up
 _PROBES = 40  # in a row that must fail before a local search has converged
 _PROBED_DECADES = 7
 
@@ -37,6 +38,7 @@ class Descents(Record):
     steps: Array
     outlook: Array  # how much further the value is expected to fall
     steepest: Array
+    doubts: Array  # steps in a row that the gradient did not explain; kept ones count twice
     status: Array
     model: Any  # the method's own
 
@@ -92,7 +94,7 @@ class _LocalSearch(Algorithm):
     starts_proposed = 1
 
     def blank(self, ctx: Context) -> Any:
-        """The model, with any values."""
+        """The model, with any values. It has the `gradient` at the last point that was accepted."""
         raise NotImplementedError
 
     def learn(self, model: Any, radius: Array, trial: Trial) -> tuple[Array, Any, Array]:
@@ -120,7 +122,9 @@ class _LocalSearch(Algorithm):
         model = jax.tree.map(lambda leaf: jnp.zeros((n, *leaf.shape), leaf.dtype), self.blank(ctx))
         scale = jnp.broadcast_to(real_width(ctx.domain), x.shape)
         radius = zeros + FIRST_RADIUS
-        return Descents(x, ctx.unscored(n), x, scale, radius, whole, zeros, zeros, whole, model)
+        return Descents(
+            x, ctx.unscored(n), x, scale, radius, whole, zeros, zeros, whole, whole, model
+        )
 
     def advanced(self, descents: Descents, scores: Scores, turn: Array, ctx: Context) -> Descents:
         """The descents after the results of their trial points. Those that have ended stay."""
@@ -138,6 +142,8 @@ class _LocalSearch(Algorithm):
                 turn,
             )
             moves, model, radius = self.learn(old.model, old.radius, trial)
+            doubts = old.doubts + moves + (trial.rise < jnp.inf)
+            doubts = jnp.where(is_first | _is_explained(trial, old.model.gradient), 0, doubts)
             x, scores = select(is_going & moves, (old.trial, scores), (old.x, old.scores))
             low, high = (
                 jnp.where(is_real, (bound - x) * per_unit, 0)
@@ -149,7 +155,7 @@ class _LocalSearch(Algorithm):
             goal = domain.clip(jnp.where(is_real & (step.step >= high), domain.upper, goal))
 
             is_moving = jnp.any(abs(goal - x) > eps * abs(x) + eps**2 * old.scale)
-            goes_on = is_moving & (step.gain > eps * abs(scores.value))
+            goes_on = is_moving & (step.gain > eps * abs(scores.value)) & (doubts < _DOUBTS)
             steepest = jnp.maximum(step.steepness, jnp.where(is_first, 0, old.steepest))
             is_level = (step.steepness < _LEVEL * steepest) & scores.feasible
             status = jnp.where(goes_on, GOING, jnp.where(is_level, SETTLED, STUCK))
@@ -165,6 +171,7 @@ class _LocalSearch(Algorithm):
                 steps=old.steps + is_going,
                 outlook=jnp.where(moves, outlook, old.outlook),
                 steepest=steepest,
+                doubts=doubts,
                 status=jnp.where(is_going, status, old.status),
                 model=model,
             )
@@ -218,6 +225,15 @@ def is_clearly_better(scores: Scores, other: Scores, slack: Any = 0) -> Array:
     share = float(jnp.finfo(scores.value.dtype).eps) ** 0.65
     worsened = jax.tree.map(lambda key: key + share * abs(key), scores)
     return worsened.replace(value=worsened.value + slack).beats(other)
+
+
+def _is_explained(trial: Trial, gradient: Array) -> Array:
+    """Whether the slopes at the two ends of a step account for its rise, by the trapezoid rule.
+
+    Along a wrong gradient a descent would otherwise creep on for ever, with ever smaller gains.
+    """
+    before, after = jnp.sum(jnp.stack([gradient, trial.found.gradient]) * trial.step, axis=1)
+    return abs(2 * trial.rise - before - after) <= 0.6 * (abs(before) + abs(after))
 
 
 def _finite(found: Derivatives) -> Derivatives:

@@ -5,7 +5,7 @@ from jax import Array
 
 from evojax_core.core.algorithm import Survivors
 from evojax_core.core.context import Context
-from evojax_core.core.convergence import is_same_point
+from evojax_core.core.convergence import is_same_optimum
 from evojax_core.core.platform import when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.tree import Record, select, take
@@ -34,7 +34,7 @@ class Optima(Record):
         """With the best new one of these points. Any others will be met again, if they matter."""
 
         def enter(old: Optima) -> Optima:
-            is_known = is_same_point(x[:, None], old.x, ctx.domain) & (old.value < jnp.inf)
+            is_known = is_same_optimum(x[:, None], value[:, None], old.x, old.value, ctx.domain)
             unknown = jnp.where(is_known.any(axis=1), jnp.inf, value)
             point, lowest = take((x, unknown), Scores(unknown).best())
             place = (jnp.arange(CAPACITY) == Scores(-old.value).best()) & (lowest < old.value)
