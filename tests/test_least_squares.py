@@ -148,11 +148,46 @@ def test_hard_fits_need_no_start(name):
     assert (ec.sweep(problem, runs=10)["fun"] <= least * (1 + 1e-6)).sum() >= 9
 
 
+@pytest.mark.slow
+def test_a_narrow_valley_between_infinite_bounds():
+    days, y = 2_460_000 + T / 4, 5 * T + np.random.default_rng(4).normal(size=30)
+    slope, covariance = np.polyfit(T / 4, y, 1, cov=True)
+
+    def line(p):
+        return p[0] * days + p[1] - y
+
+    local = {"algorithm": ec.LevenbergMarquardt(), "x0": [1, 1]}
+    for fn, options in ((line, {}), (line, local), (ec.host(line), local)):
+        fit = ec.least_squares(fn, [(None, None)] * 2, **options)
+        assert fit.x[0] == pytest.approx(slope[0], rel=1e-4)
+        assert fit.stderr[0] == pytest.approx(covariance[0, 0] ** 0.5, rel=0.01)
+
+
+@pytest.mark.slow
+def test_a_root_of_a_zero_dose_does_not_spoil_the_jacobian():
+    def hill(p):
+        return p[0] + p[1] / (1 + (T / p[2]) ** 0.7) - Y
+
+    known = scipy.optimize.least_squares(hill, [0, 3, 1], xtol=1e-15, ftol=1e-15)
+    fit = ec.least_squares(hill, [(-50, 50), (0, 99), (0, 99)], **LOCAL)
+    assert fit.fun == pytest.approx(2 * known.cost, rel=1e-10) and fit.njev < 100
+
+
+@pytest.mark.xdist_group("decay")
+def test_a_fit_that_was_cut_short_says_so():
+    options = {"args": (Y,), "weights": 1 / SIGMA, "algorithm": ec.LevenbergMarquardt()}
+    short, whole = (
+        ec.least_squares(residuals, BOUNDS, x0=START, max_generations=n, **options) for n in (1, 30)
+    )
+    assert "not reached an optimum" in short.message and "optimum" not in whole.message
+
+
 @pytest.mark.parametrize(
     "fn,bounds,options,cause",
     [
         (lambda p: jnp.sum(p**2), BOUNDS, {}, "not their sum of squares"),
         (ec.host(lambda p: p @ p), BOUNDS, {}, "not their sum of squares"),
+        (ec.host(lambda p: p - [0, np.nan, 0]), BOUNDS, {}, "Residual 1 is NaN"),
         (lambda p: None, BOUNDS, {}, "lack a return"),
         (lambda p: p, ([0, 1], [5, 10]), {}, "could be two"),
         (lambda p: p, BOUNDS, {"weights": [1, 2]}, "one for each weight"),

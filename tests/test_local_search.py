@@ -203,3 +203,16 @@ def test_the_optima_are_distinct_true_and_in_order():
     np.testing.assert_allclose([o.x for o in fit.optima], np.outer(peaks, [1, 0]), atol=1e-6)
     np.testing.assert_allclose([o.fun for o in fit.optima], np.cos(peaks) + 0.1 * peaks)
     assert fit.optima[0].fun == fit.fun
+
+
+@pytest.mark.slow
+def test_a_steep_likelihood_has_no_false_optima():
+    """Weibull's, which spans hundreds of orders of magnitude within these bounds."""
+    lives = 900 * np.random.default_rng(0).weibull(1.7, 60)
+
+    def cost(p):
+        return jnp.sum((lives / p[1]) ** p[0] - jnp.log(p[0] / p[1] * (lives / p[1]) ** (p[0] - 1)))
+
+    for bounds in ([(0.1, 20), (1, 1e6)], [(0, None)] * 2):
+        results = [ec.minimize(cost, bounds, algorithm=ec.BasinHopping(), seed=i) for i in range(5)]
+        assert [len(fit.optima) for fit in results] == [1] * 5

@@ -7,6 +7,7 @@ ordinary candidates: they are counted, stay within the bounds and the budget, an
 import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -83,8 +84,10 @@ class _Differenced(Algorithm):
 
         x, inner = when(search.column < 0, ask_inner, (search.x, search.inner))
         is_nudged = (jnp.arange(ctx.domain.dim) == _coordinate(search, ctx)) & (search.column >= 0)
-        steps = nudges(x, ctx.domain.lower, ctx.domain.upper, jnp)
-        return jnp.where(is_nudged, x + steps, x), search.replace(inner=inner, x=x)
+        space = ctx.domain.space
+        here, lower, upper = map(space.straightened, (x, ctx.domain.lower, ctx.domain.upper))
+        nudged = space.bent(here + nudges(here, lower, upper, jnp))
+        return jnp.where(is_nudged, nudged, x), search.replace(inner=inner, x=x)
 
     def update(self, search: Differencing, x: Array, scores: Scores, ctx: Context) -> Differencing:
         assert ctx.offer is not None
@@ -93,7 +96,11 @@ class _Differenced(Algorithm):
         terms = terms[:n] if found.margins is None else jnp.hstack([terms[:n], found.margins[:n]])
         scores, base = select(search.column < 0, (scores, terms), (search.scores, search.terms))
         i = _coordinate(search, ctx)
-        slopes = search.slopes.at[:, i].set((terms - base) / (x - search.x)[:n, i, None])
+        # The length of the nudge along the straight line that a descent will follow.
+        straightened = ctx.domain.space.straightened
+        here, stretch = jax.jvp(straightened, (search.x,), (jnp.ones_like(x),))
+        lengths = ((straightened(x) - here) / stretch)[:n, i, None]
+        slopes = search.slopes.at[:, i].set((terms - base) / lengths)
         inner_ctx = _inner(search, ctx)
         is_complete = search.column == len(_real(ctx)) - 1
         is_complete |= jnp.logical_not(self.algorithm.wants_derivatives(search.inner, inner_ctx))

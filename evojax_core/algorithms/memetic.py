@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.local.choice import local_method
-from evojax_core.algorithms.local.descent import GOING, SETTLED, STUCK, Descents
+from evojax_core.algorithms.local.descent import GOING, SETTLED, STUCK, Descents, real_width
 from evojax_core.algorithms.local.optima import Optima
 from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.core.algorithm import Algorithm, Survivors, members
@@ -93,7 +93,7 @@ class Memetic(Algorithm):
     def propose(self, search: Refining, ctx: Context) -> tuple[Array, Refining]:
         def breed(search: Refining) -> Refining:
             x, inner = self.algorithm.propose(search.inner, _inner(search, ctx))
-            descents = search.descents.restarted(True, ctx.domain.clip(x), search.descents.scale)
+            descents = search.descents.restarted(True, ctx.domain.clip(x), real_width(ctx.domain))
             return search.replace(inner=inner, descents=descents)
 
         search = when(search.steps == 0, breed, search)

@@ -111,15 +111,20 @@ class Box(Space):
     def _attainable(self) -> tuple[Array, Array]:
         return _on(self.integer, jnp.ceil, self.lower), _on(self.integer, jnp.floor, self.upper)
 
+    def straightened(self, flat: Array) -> Array:
+        return _on(self.endless, partial(horizon.stretch, lower=self.lower, upper=self.upper), flat)
+
+    def bent(self, straight: Array) -> Array:
+        squeeze = partial(horizon.squeeze, lower=self.lower, upper=self.upper)
+        return _on(self.endless, squeeze, straight)
+
     def _searched(self, x: Any) -> Array:
         """The user's units in those of the search."""
-        squeeze = partial(horizon.squeeze, lower=self.lower, upper=self.upper)
-        return _on(self.endless, squeeze, _on(self.log, jnp.log, x))
+        return self.bent(_on(self.log, jnp.log, x))
 
     def _stretched(self, flat: Array) -> Array:
         """The units of the search in the user's."""
-        stretch = partial(horizon.stretch, lower=self.lower, upper=self.upper)
-        return _on(self.log, jnp.exp, _on(self.endless, stretch, flat))
+        return _on(self.log, jnp.exp, self.straightened(flat))
 
     def limits(self) -> tuple[Array, Array]:
         lower, upper = self._attainable()

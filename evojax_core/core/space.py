@@ -88,6 +88,14 @@ class Space(Settings):
         """The derivative of `values` by each real coordinate, or None if they are all 1."""
         return None
 
+    def straightened(self, flat: Array) -> Array:
+        """Flat rows with any coordinate that has an infinite bound in the user's own units."""
+        return flat
+
+    def bent(self, straight: Array) -> Array:
+        """The inverse of `straightened`."""
+        return straight
+
     def real(self) -> np.ndarray:
         """Which flat coordinates are real numbers, with respect to which a function has a slope."""
         return np.full(self.size, self.kind in ("box", "unbounded"))

@@ -68,6 +68,12 @@ class NamedBoxes(Space):
         found = [(box.slopes(piece), piece) for box, piece in self._split(flat)]
         return jnp.concatenate([jnp.ones_like(x) if s is None else s for s, x in found], axis=-1)
 
+    def straightened(self, flat: Array) -> Array:
+        return jnp.concatenate([box.straightened(piece) for box, piece in self._split(flat)], -1)
+
+    def bent(self, straight: Array) -> Array:
+        return jnp.concatenate([box.bent(piece) for box, piece in self._split(straight)], -1)
+
     def real(self) -> np.ndarray:
         return np.concatenate([box.real() for box in self.boxes])
 

@@ -27,7 +27,7 @@ def assessed(
         values, bounds = space.from_tree(x, (), np).astype(float), space.extremes().astype(float)
         row, limits = quickly_compiled(_located, space, space.shaped(values.astype(dtype)))
     is_free = space.real() & (bounds[0] < bounds[1])
-    covariance, residuals, dof, nfev = np.full((space.size,) * 2, np.nan), np.zeros(0), 0, 0
+    covariance, residuals, dof, nfev = np.full((space.size,) * 2, np.nan), np.zeros(0), None, 0
     at_bound = (values == bounds).any(axis=0) & (bounds[0] < bounds[1])
     sentences = ["No evaluations were left for the standard errors."] * (not evals)
     if evals and is_feasible:
@@ -68,6 +68,11 @@ def _statements(found: Uncertainty, is_free: np.ndarray, labels: np.ndarray) -> 
         *first, last = labels[chosen]
         return f"{', '.join(first)} and {last}" if first else last
 
+    if not found.is_stationary:
+        return [
+            "The fit has not reached an optimum, so x and its errors are not to be trusted. Give "
+            "it more evaluations, closer bounds or x0."
+        ]
     sentences = [
         f"The data cannot tell {listed(group)} apart: other values of them fit equally well."
         for group in found.confounded

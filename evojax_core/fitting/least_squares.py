@@ -27,14 +27,15 @@ class Fit(Result):
         covariance: A matrix with a row for each parameter, in the order of the bounds.
         at_bound: Shaped like `x`, whether each parameter sits on one of its bounds.
         residuals: At `x`, as one vector and times their weights.
-        dof: The degrees of freedom: the residuals, less the parameters that they determine.
+        dof: The degrees of freedom: the residuals, less the parameters that they determine. It is
+            None if there are no standard errors.
     """
 
     stderr: Any
     covariance: np.ndarray = dataclasses.field(repr=False)
     at_bound: Any
     residuals: np.ndarray = dataclasses.field(repr=False)
-    dof: int
+    dof: int | None
 
 
 def least_squares(

@@ -38,13 +38,23 @@ def with_known_size(problem: Problem, x0: Any = None) -> tuple[Problem, int]:
         with precision(double):
             rows = problem.space.encode(x0)
             points[0] = problem.space.restore(np.array(problem.space.values(rows)[0]))
-    for spent, x in enumerate(points, 1):
-        found = Squares().weighted(function.returned([x])[0], np)
-        if len(found) > 1 or np.isfinite(found).all():  # a lone NaN stands for a failure
-            refuse_too_few(len(found), problem)
-            weights = np.full(len(found), 1 if squares.weights is None else squares.weights)
-            return problem.replace(squares=squares.replace(weights=weights)), spent
-    return problem, len(points)
+    probes = []
+    for x in points:
+        probes.append(Squares().weighted(function.returned([x])[0], np))
+        if np.isfinite(probes[-1]).all():
+            break
+    longest = max(probes, key=len)
+    if len(longest) == 1 and not np.isfinite(probes[-1]).all():  # a lone NaN stands for a failure
+        return problem, len(probes)
+    refuse_too_few(len(longest), problem)
+    gaps = np.isnan(longest)
+    if 0 < gaps.sum() < len(gaps) and all(np.array_equal(~np.isfinite(p), gaps) for p in probes):
+        raise ValueError(
+            f"Residual {gaps.argmax()} is NaN or masked at all {len(probes)} points tried. "
+            "If a value is missing there, give it a weight of 0. If not, give an x0 that works."
+        )
+    weights = np.full(len(longest), 1 if squares.weights is None else squares.weights)
+    return problem.replace(squares=squares.replace(weights=weights)), len(probes)
 
 
 def refuse_too_few(residuals: int, problem: Problem) -> None:

@@ -9,6 +9,7 @@ from evojax_core.fitting.jacobian import Jacobian
 
 _UNMEASURABLE = 0.05  # an error in a column of the Jacobian beyond which it is only noise
 _ON_THE_EDGE = 1e-4  # of a standard error: this close to a bound or a constraint counts as on it
+_OFF_THE_OPTIMUM = 0.3  # standard errors
 _INFLATED = 1e4  # times the variance that a parameter would have if the others were known
 
 
@@ -19,6 +20,7 @@ class Uncertainty(NamedTuple):
     confounded: list[np.ndarray]  # groups of indices, each of which the data cannot tell apart
     is_weak: np.ndarray
     dof: int
+    is_stationary: bool  # whether the linearised fit agrees that `x` is its optimum
 
 
 def uncertainty(
@@ -38,7 +40,8 @@ def uncertainty(
     # In these units every column has length 1, so the rank does not depend on the user's units.
     units = 1 / norms[fitted]
     allowed = _along_active_constraints(jacobian, fitted, units, noise)
-    triangle = np.linalg.qr(slopes[:, fitted] * units @ allowed, mode="r")
+    columns = slopes[:, fitted] * units
+    triangle = np.linalg.qr(columns @ allowed, mode="r")
     _, singular, axes = np.linalg.svd(triangle)
     axes = axes @ allowed.T
     resolution = max(10 * np.linalg.norm(jacobian.error[fitted]), 1e-9)
@@ -60,7 +63,16 @@ def uncertainty(
     is_weak, variance = np.zeros(len(x), bool), np.diag(covariance)
     is_weak[fitted] = np.diag(inverse) > _INFLATED
     is_weak &= (x**2 < variance) & (variance < np.inf)
-    return Uncertainty(covariance, at_bound, without_effect, confounded, is_weak, dof)
+    # Gauss and Newton's next step, which counts if both the noise and the digits of `x` resolve it.
+    influence = squares.influence(residuals)[0]
+    step = inverse @ (influence @ columns)
+    is_resolved = np.linalg.norm(columns @ step) > _OFF_THE_OPTIMUM * np.sqrt(np.mean(influence**2))
+    is_stationary = not is_resolved or bool(
+        np.linalg.norm(step) < 1e-5 * np.linalg.norm(x[fitted] / units)
+    )
+    return Uncertainty(
+        covariance, at_bound, without_effect, confounded, is_weak, dof, is_stationary
+    )
 
 
 def _along_active_constraints(

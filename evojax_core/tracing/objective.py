@@ -20,6 +20,8 @@ from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, map_in_order, own_copy, static
+from evojax_core.tracing import zeros
+from evojax_core.tracing.interpreter import bind
 from evojax_core.tracing.ranges import Range
 from evojax_core.tracing.rewriting import Rewriting
 from evojax_core.tracing.traces import Trace
@@ -101,7 +103,8 @@ class Objective(Record):
         derivative = self.derivative
         assert derivative is not None
         inputs = [*derivative.constants, *self._inputs(space.unpack(row), _NO_KEY)]
-        found = derivative.rewriting.evaluate(derivative.trace.runnable, inputs)
+        apply = zeros.with_strong_zeros if self.trace.calls(*zeros.SINGULAR) else bind
+        found = derivative.rewriting.evaluate(derivative.trace.runnable, inputs, apply)
         return _tolerating(Derivatives(**dict(zip(names, found, strict=True))), tolerances)
 
     def _inputs(self, arrays: list[Array], words: Any) -> list[Any]:

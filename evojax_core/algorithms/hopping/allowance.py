@@ -16,7 +16,9 @@ from evojax_core.core.derivatives import DENSE_DIM, Offer
 LEAST_SHARE, FIRST_SHARE, MOST_SHARE = 0.02, 0.1, 4.0
 _GROWTH = 4  # of the share, each time that another member fails to match it
 _TURN = 0.08  # of the budget
-_DEAREST = 2  # the most evaluations that a step is charged as
+# A step is charged for its work only beyond this many times that of another member's evaluation.
+# Ordinary gradients are far below it, and so are small programmes of SQP, which earn their time.
+_DISCOUNT = 80
 _NUMBERS = 2**24  # in the derivatives of all the walkers together
 _FACTORING_WORK = 3_000_000  # walkers times the cube of the dimension, for each step
 _SQP_FACTORINGS = 15
@@ -42,15 +44,15 @@ def price(ctx: Context) -> float:
     if offer.work == math.inf:  # a loop is dear to differentiate, and a host function to call
         return offer.passes
     own = offer.passes * offer.work + local_method(ctx).overhead(ctx)
-    # An ordinary gradient is not charged for, and the dearest step must still get its turns.
-    return min(max(own / (offer.work + 40 * dim + 4 * min(dim, 200) ** 2) / 3, 1), _DEAREST)
+    others = offer.work + 40 * dim + 4 * min(dim, 200) ** 2
+    return max(own / others / _DISCOUNT, 1)
 
 
 def turn(is_polish: Array | bool, ctx: Context) -> Array:
     """The evaluations for one turn. A small budget is best spent on the first descents."""
-    least = 50.0 * (ctx.domain.dim + 2) * ctx.evals_per_derivative
-    share = _TURN * ctx.evals_per_derivative / price(ctx)
-    return jnp.where(is_polish, least, jnp.maximum(share * ctx.budget, 4 * least))
+    evals, discount = ctx.evals_per_derivative, ctx.evals_per_derivative / price(ctx)
+    least = (ctx.domain.dim + 2) * evals * max(50.0 * discount, 10)
+    return jnp.where(is_polish, least, jnp.maximum(_TURN * discount * ctx.budget, 4 * least))
 
 
 def share_after_own_turn(share: Array, has_gained: Array, is_stalled: Array) -> Array:

@@ -10,6 +10,7 @@ from evojax_core.core.ranking import Scores
 from evojax_core.core.tree import Record, select, take
 
 _CONFIRMATIONS = 4
+_UNANIMOUS = 30  # more confirmations than dissents
 _TELLING = 10  # idle hops that one counts for if it got stuck, or found the best optimum again
 
 
@@ -22,18 +23,18 @@ class Tally(Record):
     found_at: Array  # hops
     idle: Array  # hops since then
     confirmations: Array  # descents that have reached it from elsewhere
+    dissents: Array  # those that have reached another optimum
 
     @staticmethod
     def blank(ctx: Context) -> "Tally":
         zero, slack = jnp.int32(0), jnp.zeros((), ctx.domain.dtype)
-        return Tally(
-            ctx.domain.centre, ctx.unscored(1)[0], slack, jnp.bool(False), zero, zero, zero, zero
-        )
+        return Tally(ctx.domain.centre, ctx.unscored(1)[0], slack, jnp.bool(False), *[zero] * 5)
 
     def counted(self, descents: Descents, ends: Array, is_far: Array, ctx: Context) -> "Tally":
         """After the descents that `ends` marks. Those of `is_far` began in another basin."""
         scores, is_stuck = descents.scores.only(ends), descents.status == STUCK
-        slack = jnp.where(descents.status == SETTLED, 4 * descents.outlook, 0)
+        has_settled = descents.status >= SETTLED
+        slack = jnp.where(has_settled, 4 * descents.outlook, 0)
         is_same = is_same_point(descents.x, self.x, ctx.domain) | ~(
             is_clearly_better(scores, self.scores, self.slack)
             | is_clearly_better(self.scores, scores, slack)
@@ -42,8 +43,15 @@ class Tally(Record):
         x, best, slack, is_old, is_luck = take(fields, scores.best())
         is_better = best.beats(self.scores)
         is_again = is_far & is_same
-        marks = [ends, is_stuck | is_again, is_again & (descents.status == SETTLED)]
-        hops, telling, arrivals = jnp.sum(ends & jnp.stack(marks), axis=1, dtype=jnp.int32)
+        marks = [
+            ends,
+            is_stuck | is_again,
+            is_again & has_settled,
+            is_far & ~is_same,
+        ]
+        hops, telling, arrivals, dissents = jnp.sum(
+            ends & jnp.stack(marks), axis=1, dtype=jnp.int32
+        )
         # A descent that got stuck owes its success to the hop, at which other searches are better.
         is_new = is_better & ~is_old
         is_earned = is_new & ~is_luck
@@ -57,13 +65,15 @@ class Tally(Record):
             jnp.where(is_earned, self.hops + hops, self.found_at),
             jnp.where(is_earned, 0, self.idle + hops + (_TELLING - 1) * telling),
             jnp.where(is_new, 0, self.confirmations + arrivals),
+            self.dissents + dissents,
         )
 
     def is_stalled(self, ctx: Context) -> Array:
         """Whether the hops have been idle for so long that they are unlikely to find more."""
         least = 30 * ctx.domain.dim + 160
         patience = jnp.where(self.found_at > 0, jnp.maximum(least, 2 * self.found_at), least // 3)
-        return (self.idle > patience) & self._is_up_to_date(ctx)
+        is_unimodal = self.confirmations >= _UNANIMOUS + self.dissents
+        return ((self.idle > patience) | is_unimodal) & self._is_up_to_date(ctx)
 
     def is_confirmed(self, ctx: Context) -> Array:
         """Whether several descents have reached the best point, and long after it was found."""

@@ -4,6 +4,7 @@ A derivative only suggests the next step. Values alone decide whether it is kept
 that is wrong can end a descent early, but cannot make its result untrue.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,10 +19,11 @@ from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count
 from evojax_core.core.tree import Record, select
 
-# A descent has *settled* where the gradient vanishes, and is *stuck* if it ends anywhere else.
-GOING, SETTLED, STUCK = range(3)
+# A descent has *settled* where the gradient vanishes, and is *stuck* if it ends anywhere else. It
+# is *level* if it has settled on a plateau, where some coordinate has no effect.
+GOING, STUCK, SETTLED, LEVEL = range(4)
 FIRST_RADIUS = 0.1  # of a descent's scale
-_LEVEL = 1e-3  # of the steepest gradient on the way, below which a gradient counts as vanished
+_VANISHED = 1e-3  # of the steepest gradient on the way, below which a gradient counts as vanished
 _DOUBTS = 12  # after which a descent gives its gradient up
 _PROBES = 40  # in a row that must fail before a local search has converged
 _PROBED_DECADES = 7
@@ -107,6 +109,10 @@ class _LocalSearch(Algorithm):
         """A step between `low` and `high`, where the bounds are, and the model."""
         raise NotImplementedError
 
+    def is_on_plateau(self, model: Any, sizes: Array, value: Array) -> Any:
+        """Whether changing some coordinate by its size has no effect, if the model can tell."""
+        return False
+
     def usual_steps(self, dim: int) -> int:
         """A descent that takes more steps than this is crawling."""
         raise NotImplementedError
@@ -128,56 +134,67 @@ class _LocalSearch(Algorithm):
 
     def advanced(self, descents: Descents, scores: Scores, turn: Array, ctx: Context) -> Descents:
         """The descents after the results of their trial points. Those that have ended stay."""
-        domain, eps = ctx.domain, float(jnp.finfo(ctx.domain.dtype).eps)
-
-        def advance(old: Descents, scores: Scores, found: Derivatives) -> Descents:
-            is_first, is_going, is_real = old.steps == 0, old.status == GOING, old.scale > 0
-            per_unit = jnp.where(is_real, 1 / old.scale, 0)
-            trial = Trial(
-                is_first,
-                scores.beats(old.scores),
-                (old.trial - old.x) * per_unit,
-                scores.value - old.scores.value,
-                _finite(found.rescaled(old.scale)),
-                turn,
-            )
-            moves, model, radius = self.learn(old.model, old.radius, trial)
-            doubts = old.doubts + moves + (trial.rise < jnp.inf)
-            doubts = jnp.where(is_first | _is_explained(trial, old.model.gradient), 0, doubts)
-            x, scores = select(is_going & moves, (old.trial, scores), (old.x, old.scores))
-            low, high = (
-                jnp.where(is_real, (bound - x) * per_unit, 0)
-                for bound in (domain.lower, domain.upper)
-            )
-            step, model = self.next_step(model, radius, low, high, turn)
-            # A step to a bound must land on it exactly.
-            goal = jnp.where(is_real & (step.step <= low), domain.lower, x + step.step * old.scale)
-            goal = domain.clip(jnp.where(is_real & (step.step >= high), domain.upper, goal))
-
-            is_moving = jnp.any(abs(goal - x) > eps * abs(x) + eps**2 * old.scale)
-            goes_on = is_moving & (step.gain > eps * abs(scores.value)) & (doubts < _DOUBTS)
-            steepest = jnp.maximum(step.steepness, jnp.where(is_first, 0, old.steepest))
-            is_level = (step.steepness < _LEVEL * steepest) & scores.feasible
-            status = jnp.where(goes_on, GOING, jnp.where(is_level, SETTLED, STUCK))
-            # One short step proves nothing, so an earlier promise fades only slowly.
-            fading = jnp.where(is_first, 0, jnp.minimum(old.outlook / 2, 1e3 * step.gain))
-            outlook = jnp.maximum(step.gain * jnp.where(step.is_cut_short, 4, 1), fading)
-            return Descents(
-                x=x,
-                scores=scores,
-                trial=jnp.where(is_going & goes_on, goal, x),
-                scale=old.scale,
-                radius=radius,
-                steps=old.steps + is_going,
-                outlook=jnp.where(moves, outlook, old.outlook),
-                steepest=steepest,
-                doubts=doubts,
-                status=jnp.where(is_going, status, old.status),
-                model=model,
-            )
-
         assert ctx.derivatives is not None
+        advance = partial(self._advance, turn=turn, domain=ctx.domain)
         return jax.vmap(advance)(descents, scores, ctx.derivatives)
+
+    def _advance(
+        self, old: Descents, scores: Scores, found: Derivatives, turn: Array, domain: Domain
+    ) -> Descents:
+        eps = float(jnp.finfo(domain.dtype).eps)
+        is_first, is_going = old.steps == 0, old.status == GOING
+        # The search bends an infinite range into a finite one, and with it every straight valley.
+        tried, slopes = jax.jvp(domain.space.straightened, (old.trial,), (jnp.ones_like(old.x),))
+        scale = jnp.where(is_first, old.scale * slopes, old.scale)
+        per_unit = jnp.where(scale > 0, 1 / scale, 0)
+        trial = Trial(
+            is_first,
+            scores.beats(old.scores),
+            (tried - domain.space.straightened(old.x)) * per_unit,
+            scores.value - old.scores.value,
+            _finite(found.rescaled(scale / slopes)),
+            turn,
+        )
+        moves, model, radius = self.learn(old.model, old.radius, trial)
+        doubts = old.doubts + moves + (trial.rise < jnp.inf)
+        doubts = jnp.where(is_first | _is_explained(trial, old.model.gradient), 0, doubts)
+        x, scores = select(is_going & moves, (old.trial, scores), (old.x, old.scores))
+
+        here, *walls = map(domain.space.straightened, (x, domain.lower, domain.upper))
+        low, high = (jnp.where(scale > 0, (wall - here) * per_unit, 0) for wall in walls)
+        step, model = self.next_step(model, radius, low, high, turn)
+        # A step to a bound must land on it exactly.
+        goal = jnp.where(
+            step.step <= low, domain.lower, domain.space.bent(here + step.step * scale)
+        )
+        goal = domain.clip(jnp.where(step.step >= high, domain.upper, goal))
+        goal = jnp.where((scale > 0) & (step.step != 0), goal, x)
+        is_moving = jnp.any(abs(step.step * scale) > eps * abs(here) + eps**2 * scale)
+        goes_on = is_moving & (step.gain > eps * abs(scores.value)) & (doubts < _DOUBTS)
+
+        # One short step proves nothing, so an earlier promise fades only slowly.
+        fading = jnp.where(is_first, 0, jnp.minimum(old.outlook / 2, 1e3 * step.gain))
+        outlook = jnp.maximum(step.gain * jnp.where(step.is_cut_short, 4, 1), fading)
+        # Slopes from before a fall by orders of magnitude would make any later one look level.
+        has_plunged = is_first | (moves & (abs(trial.rise) > 10 * abs(scores.value)))
+        new = Descents(
+            x=x,
+            scores=scores,
+            trial=jnp.where(is_going & goes_on, goal, x),
+            scale=scale,
+            radius=radius,
+            steps=old.steps + is_going,
+            outlook=jnp.where(moves, outlook, old.outlook),
+            steepest=jnp.maximum(step.steepness, jnp.where(has_plunged, 0, old.steepest)),
+            doubts=doubts,
+            status=old.status,
+            model=model,
+        )
+        sizes = (abs(here) + 1e-3 * jnp.minimum(scale, 1)) * per_unit
+        is_optimum = ~is_first & _is_stationary(new, step, jnp.sum(abs(model.gradient) * sizes))
+        settled = jnp.where(self.is_on_plateau(model, sizes, scores.value), LEVEL, SETTLED)
+        status = jnp.where(goes_on, GOING, jnp.where(is_optimum, settled, STUCK))
+        return new.replace(status=jnp.where(is_going, status, old.status))
 
     def setup(self, ctx: Context) -> Probed:
         x = ctx.with_starts(ctx.domain.sample(self.rows, ctx.rng))
@@ -200,7 +217,9 @@ class _LocalSearch(Algorithm):
         old = search.descents
         was_probe = old.status != GOING
         escapes = was_probe & is_clearly_better(scores, old.scores)
-        descents = self.advanced(old, scores, ctx.generation, ctx).restarted(escapes, x, old.scale)
+        descents = self.advanced(old, scores, ctx.generation, ctx).restarted(
+            escapes, x, real_width(ctx.domain)
+        )
         has_missed = was_probe & ~escapes & (old.scores.value < jnp.inf)
         return Probed(descents, jnp.where(has_missed, search.misses + 1, 0))
 
@@ -225,6 +244,19 @@ def is_clearly_better(scores: Scores, other: Scores, slack: Any = 0) -> Array:
     share = float(jnp.finfo(scores.value.dtype).eps) ** 0.65
     worsened = jax.tree.map(lambda key: key + share * abs(key), scores)
     return worsened.replace(value=worsened.value + slack).beats(other)
+
+
+def _is_stationary(descent: Descents, step: Step, sensitivity: Array) -> Array:
+    """Whether it has ended at a local optimum, as far as its derivatives tell.
+
+    `sensitivity` is how much the value would change if each coordinate changed by its own size.
+    """
+    eps, size = float(jnp.finfo(sensitivity.dtype).eps), abs(descent.scores.value)
+    rounding, small = eps**0.5 * sensitivity, eps**0.3 * size
+    is_level = step.steepness < _VANISHED * descent.steepest
+    is_level |= (size <= rounding) | (sensitivity <= small)
+    # A gradient that is wrong still promises a gain, which no step delivers.
+    return is_level & (descent.outlook <= small + rounding) & descent.scores.feasible
 
 
 def _is_explained(trial: Trial, gradient: Array) -> Array:

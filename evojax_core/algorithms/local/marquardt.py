@@ -51,6 +51,10 @@ class LevenbergMarquardt(_LocalSearch):
             raise ValueError("LevenbergMarquardt cannot follow constraints. SQP can.")
         return super().setup(ctx)
 
+    def is_on_plateau(self, model: Linearised, sizes: Array, value: Array) -> Array:
+        effects = _diagonal(model.curvature) * sizes**2
+        return jnp.any((sizes > 0) & (effects < jnp.finfo(value.dtype).eps ** 0.6 * value))
+
     def usual_steps(self, dim: int) -> int:
         return 24 + 8 * dim
 

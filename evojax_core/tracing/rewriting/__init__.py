@@ -42,11 +42,12 @@ class Rewriting:
         prove = functools.partial(_angles_are_small, trace, inputs)
         return Rewriting(True, _proofs.get(digest(trace.identity.digest, inputs), prove))
 
-    def evaluate(self, jaxpr: Any, inputs: Sequence[Any]) -> list[Array]:
+    def evaluate(self, jaxpr: Any, inputs: Sequence[Any], apply: Any = bind) -> list[Array]:
+        """The jaxpr's outputs. `apply` does each operation that is not rewritten."""
         if self.is_on:
             with contextlib.suppress(Exception):
-                return costly.evaluate(jaxpr, inputs, self.small_angles)
-        return interpret(jaxpr, inputs, bind)
+                return costly.evaluate(jaxpr, inputs, self.small_angles, apply)
+        return interpret(jaxpr, inputs, apply)
 
     def while_loop(
         self, going: Callable[[T], Any], step: Callable[[T], T], carry: T, row_length: int | None

@@ -15,7 +15,7 @@ from jax.interpreters import batching
 
 from evojax_core.core import elementary
 from evojax_core.core.platform import materialize, primitive
-from evojax_core.tracing.interpreter import bind, interpret
+from evojax_core.tracing.interpreter import interpret
 
 _COSTLY = {"sin", "cos", "tan", "exp", "expm1", "log", "log1p", "tanh", "erf"}
 _POLYNOMIALS = {"sin": elementary.sin, "cos": elementary.cos}
@@ -23,10 +23,10 @@ _POLYNOMIALS = {"sin": elementary.sin, "cos": elementary.cos}
 _SHORT_ROW, _SMALL_ARRAY = 64, 2**16
 
 
-def evaluate(jaxpr: Any, inputs: Sequence[Any], small_angles: bool) -> list[Array]:
+def evaluate(jaxpr: Any, inputs: Sequence[Any], small_angles: bool, otherwise: Any) -> list[Array]:
     def apply(equation: Any, values: list[Any]) -> Any:
         if equation.primitive.name not in _COSTLY:
-            return bind(equation, values)
+            return otherwise(equation, values)
         options = tuple(equation.params.items())
         return _costly_p.bind(*values, op=equation.primitive, options=options, small=small_angles)
 
