@@ -36,6 +36,7 @@ _FIRST_WIDE, _WIDEST = 8, 32  # populations, as multiples of the local one
 _POLISH_SHARE, _POLISH_REACH = 0.03, 1e-3
 _NEAR_REACH = 0.3
 _SAME_POINT = 1e-3  # relative
+_MATCH = 1e-6  # relative, between the best values of two attempts
 _TIGHTENING = 0.9
 _PLATEAU = 15  # generations that only equal the best
 _PATIENCE = 0.4  # of a lone CMA-ES run's, as other attempts are waiting
@@ -219,6 +220,11 @@ class Portfolio(_Succession):
         polish = closing & (plan.notes.is_polish == 0)
         room, owed = jnp.where(closing, left, left - reserve), self._most_owed(ledger)
         member = jnp.where(polish, _LOCAL, owed)
+        if ctx.offer is not None:
+            room = jnp.minimum(
+                room,
+                allowance.longest_other_turn(ledger.hopping_share, member == _DIFFERENTIAL, ctx),
+            )
         following = self._evolution(
             plan, ledger, jnp.minimum(member, _DIFFERENTIAL), room, polish, ctx
         )
@@ -244,7 +250,7 @@ class Portfolio(_Succession):
         is_second = ledger.tries[member] % 2 == 1
         hinted = magnitudes.suggested(domain, ctx.best_row) | jnp.any(ledger.knee > 0)
         knee = jnp.where(hinted & (is_second == (member == _LOCAL)), magnitudes.knees(domain), 0)
-        from_best = polish | ((member == _WIDE) & is_second)
+        from_best = polish | _starts_at_best(member, ledger)
         knee = jnp.where(from_best, ledger.knee, knee)
         anywhere = magnitudes.compressed(domain, knee).inner_point(ctx.rng)
         x0 = jnp.where(from_best, magnitudes.compress(ctx.best_row, knee), anywhere)
@@ -292,6 +298,10 @@ def _longest(domain: Domain) -> float:
     return 300.0 * max(domain.dim, 4) ** 2 if domain.space.whole().any() else jnp.inf
 
 
+def _starts_at_best(member: Array, ledger: Ledger) -> Array:
+    return (member == _WIDE) & (ledger.tries[_WIDE] % 2 == 1)
+
+
 def _entered(plan: Plan, ended: Attempt, ctx: Context) -> Ledger:
     ledger = plan.notes.ledger
     was = jnp.arange(len(ledger.spent)) == plan.member
@@ -313,8 +323,8 @@ def _entered(plan: Plan, ended: Attempt, ctx: Context) -> Ledger:
 def _hopping_share(plan: Plan, ended: Attempt) -> Array:
     ledger, share = plan.notes.ledger, plan.notes.ledger.hopping_share
     has_gained = is_clearly_better(ended.best, ledger.best)
-    span = jnp.nan_to_num(ended.span, posinf=0)
-    has_matched = ~is_clearly_better(ledger.best, ended.best, span)
+    has_matched = ~is_clearly_better(ledger.best, ended.best, _MATCH * abs(ledger.best.value))
+    has_matched &= has_gained | ~_starts_at_best(plan.member, ledger)
     was_thorough = (ledger.leader == _HOPPING) & (plan.member != _LOCAL)
     return jnp.where(
         plan.member == _HOPPING,

@@ -55,6 +55,15 @@ def turn(is_polish: Array | bool, ctx: Context) -> Array:
     return jnp.where(is_polish, least, jnp.maximum(_TURN * discount * ctx.budget, 4 * least))
 
 
+def longest_other_turn(share: Array, is_unstoppable: Array, ctx: Context) -> Array:
+    """One long attempt of another member must not use up what hopping has earned.
+
+    An attempt `is_unstoppable` if it plans by its budget, and so looks hopeful until that ends.
+    """
+    is_halved = is_unstoppable & (share > LEAST_SHARE)
+    return jnp.where(share > 1, _TURN, jnp.where(is_halved, 2 * _TURN, 1)) * ctx.budget
+
+
 def share_after_own_turn(share: Array, has_gained: Array, is_stalled: Array) -> Array:
     share = jnp.where(has_gained, jnp.maximum(share, FIRST_SHARE), share)
     return jnp.where(is_stalled, LEAST_SHARE, share)

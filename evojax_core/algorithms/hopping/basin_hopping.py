@@ -31,7 +31,8 @@ _FAR_REACH = 0.3  # a shake this long is as good as a restart
 _RETURN_RATE = 0.3  # the share of the shakes that should lead back to the same optimum
 _HOME = 0.05  # of a shake's length: a descent that comes this close to its home is returning
 _HOPE = 10  # times its outlook is how far a descent's value may still fall
-_GREEDY = 3  # one walker in so many always hops from the best optimum that any has found
+_FRESH = 4  # hops for each dimension, during which the best optimum is new
+_GREEDY = 3  # one walker in so many hops from the best optimum that any has found
 
 
 class Hopping(Record):
@@ -110,11 +111,15 @@ class BasinHopping(Algorithm):
         has_returned, is_futile = self._prospects(search, ctx)
         ends = (descents.status != GOING) | has_returned | is_futile
         ends &= jnp.arange(self.rows) < search.used
+        # Once they have tried the neighbours of the best optimum, they are of more use elsewhere.
+        is_fresh = search.tally.hops - search.tally.found_at < _FRESH * ctx.domain.dim
         is_greedy = jnp.arange(self.rows) < search.used // _GREEDY
+        is_kept = is_fresh | search.tally.is_stuck | bool(ctx.offer and ctx.offer.residuals)
+        is_released, is_greedy = is_greedy & ~is_kept, is_greedy & is_kept
 
         def hop(search: Hopping) -> Hopping:
             search = self._landed(search, ends, has_returned, is_greedy, ctx)
-            return self._hopped(search, ends, is_greedy, ctx)
+            return self._hopped(search, ends, is_greedy, is_released, ctx)
 
         search = when(jnp.any(ends), hop, search)
         return search.replace(descents=search.descents.replace(model=descents.model))
@@ -177,7 +182,9 @@ class BasinHopping(Algorithm):
             temperature=jnp.where(search.temperature > 0, search.temperature * warming, first),
         )
 
-    def _hopped(self, search: Hopping, ends: Array, is_greedy: Array, ctx: Context) -> Hopping:
+    def _hopped(
+        self, search: Hopping, ends: Array, is_greedy: Array, is_released: Array, ctx: Context
+    ) -> Hopping:
         """Start a new descent for each walker whose last one has ended."""
         walkers, tally = search.walkers, search.tally
         home, level = select(
@@ -185,7 +192,8 @@ class BasinHopping(Algorithm):
             (tally.x[None], tally.scores),
             (walkers.home, walkers.level),
         )
-        moved = walkers.replace(home=home, level=level)
+        is_crowding = is_released & ~is_clearly_better(tally.scores, level)
+        moved = walkers.replace(home=home, level=level.only(~is_crowding))  # which restarts those
         x, moved = moved.hopped(is_greedy, tally.is_stuck, search.reach, search.temperature, ctx)
         radius = FIRST_RADIUS * jnp.where(
             moved.move == RESTART, 1, search.reach * ctx.domain.dim**0.5

@@ -18,7 +18,7 @@ class Tally(Record):
     x: Array
     scores: Scores
     slack: Array  # by which its value is in doubt, which matters where a fit is exact
-    is_stuck: Array  # whether the descent that reached it was
+    is_stuck: Array  # whether no descent has settled there
     hops: Array
     found_at: Array  # hops
     idle: Array  # hops since then
@@ -41,31 +41,24 @@ class Tally(Record):
         )
         fields = descents.x, scores, slack, is_same, is_stuck
         x, best, slack, is_old, is_luck = take(fields, scores.best())
-        is_better = best.beats(self.scores)
-        is_again = is_far & is_same
-        marks = [
-            ends,
-            is_stuck | is_again,
-            is_again & has_settled,
-            is_far & ~is_same,
-        ]
-        hops, telling, arrivals, dissents = jnp.sum(
-            ends & jnp.stack(marks), axis=1, dtype=jnp.int32
-        )
-        # A descent that got stuck owes its success to the hop, at which other searches are better.
+        is_better, is_again = best.beats(self.scores), is_far & is_same
         is_new = is_better & ~is_old
+        # A descent that got stuck owes its success to the hop, at which other searches are better.
         is_earned = is_new & ~is_luck
+        marks = [ends, is_stuck | is_again, is_again & has_settled, is_far & ~is_same]
+        counts = jnp.sum(ends & jnp.stack([*marks, is_same & has_settled]), axis=1, dtype=jnp.int32)
+        hops, telling, arrivals, dissents, settled = counts
+        x, best, slack = select(is_better, (x, best, slack), (self.x, self.scores, self.slack))
         return Tally(
-            *select(
-                is_better,
-                (x, best, slack, is_luck),
-                (self.x, self.scores, self.slack, self.is_stuck),
-            ),
-            self.hops + hops,
-            jnp.where(is_earned, self.hops + hops, self.found_at),
-            jnp.where(is_earned, 0, self.idle + hops + (_TELLING - 1) * telling),
-            jnp.where(is_new, 0, self.confirmations + arrivals),
-            self.dissents + dissents,
+            x=x,
+            scores=best,
+            slack=slack,
+            is_stuck=jnp.where(is_new, is_luck, self.is_stuck & (settled == 0)),
+            hops=self.hops + hops,
+            found_at=jnp.where(is_earned, self.hops + hops, self.found_at),
+            idle=jnp.where(is_earned, 0, self.idle + hops + (_TELLING - 1) * telling),
+            confirmations=jnp.where(is_new, 0, self.confirmations + arrivals),
+            dissents=self.dissents + dissents,
         )
 
     def is_stalled(self, ctx: Context) -> Array:

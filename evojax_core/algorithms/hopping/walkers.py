@@ -54,7 +54,7 @@ class Walkers(Record):
         domain, rng, (n, dim) = ctx.domain, ctx.rng, self.home.shape
         # The optima of an energy form funnels, which shakes follow. Those of a fit share some of
         # their parameters, such as a peak that is in its place, and otherwise lie anywhere.
-        patience, redraws = (4, 0.8) if ctx.offer.residuals else (2 * dim, 0.1)
+        patience, redraws = (4, 0.8) if ctx.offer.residuals else (3 * dim, 0.0)
         restarts = (~is_greedy & (self.stale >= patience)) | (self.level.value == jnp.inf)
         choice, length, luck = rng.uniform((3, n))
         move = jnp.where(choice < jnp.where(is_greedy, max(redraws, 0.5), redraws), REDRAW, SHAKE)

@@ -71,7 +71,7 @@ class Step(NamedTuple):
 
     step: Array
     gain: Array  # the fall in value that the model predicts; infinite while a constraint fails
-    steepness: Array  # the size of the gradient along the directions that are free
+    slope: Array  # what is left of the gradient where bounds and constraints do not hold it
     is_cut_short: Array  # by the trust region, so that more than `gain` is to come
 
 
@@ -177,6 +177,8 @@ class _LocalSearch(Algorithm):
         outlook = jnp.maximum(step.gain * jnp.where(step.is_cut_short, 4, 1), fading)
         # Slopes from before a fall by orders of magnitude would make any later one look level.
         has_plunged = is_first | (moves & (abs(trial.rise) > 10 * abs(scores.value)))
+        sizes = (abs(here) + 1e-3 * jnp.minimum(scale, 1)) * per_unit
+        steepness, sensitivity = jnp.sum(abs(jnp.stack([step.slope, model.gradient])) * sizes, 1)
         new = Descents(
             x=x,
             scores=scores,
@@ -185,13 +187,12 @@ class _LocalSearch(Algorithm):
             radius=radius,
             steps=old.steps + is_going,
             outlook=jnp.where(moves, outlook, old.outlook),
-            steepest=jnp.maximum(step.steepness, jnp.where(has_plunged, 0, old.steepest)),
+            steepest=jnp.maximum(steepness, jnp.where(has_plunged, 0, old.steepest)),
             doubts=doubts,
             status=old.status,
             model=model,
         )
-        sizes = (abs(here) + 1e-3 * jnp.minimum(scale, 1)) * per_unit
-        is_optimum = ~is_first & _is_stationary(new, step, jnp.sum(abs(model.gradient) * sizes))
+        is_optimum = ~is_first & _is_stationary(new, steepness, sensitivity)
         settled = jnp.where(self.is_on_plateau(model, sizes, scores.value), LEVEL, SETTLED)
         status = jnp.where(goes_on, GOING, jnp.where(is_optimum, settled, STUCK))
         return new.replace(status=jnp.where(is_going, status, old.status))
@@ -246,14 +247,15 @@ def is_clearly_better(scores: Scores, other: Scores, slack: Any = 0) -> Array:
     return worsened.replace(value=worsened.value + slack).beats(other)
 
 
-def _is_stationary(descent: Descents, step: Step, sensitivity: Array) -> Array:
+def _is_stationary(descent: Descents, steepness: Array, sensitivity: Array) -> Array:
     """Whether it has ended at a local optimum, as far as its derivatives tell.
 
     `sensitivity` is how much the value would change if each coordinate changed by its own size.
+    `steepness` is the part of that which no bound or constraint forbids.
     """
     eps, size = float(jnp.finfo(sensitivity.dtype).eps), abs(descent.scores.value)
     rounding, small = eps**0.5 * sensitivity, eps**0.3 * size
-    is_level = step.steepness < _VANISHED * descent.steepest
+    is_level = steepness < _VANISHED * descent.steepest
     is_level |= (size <= rounding) | (sensitivity <= small)
     # A gradient that is wrong still promises a gain, which no step delivers.
     return is_level & (descent.outlook <= small + rounding) & descent.scores.feasible

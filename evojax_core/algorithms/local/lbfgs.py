@@ -52,10 +52,8 @@ class LBFGS(_LocalSearch):
     ) -> tuple[Array, Curvature, Array]:
         moves, step = trial.is_first | trial.is_better, trial.step
         change = jnp.where(model.is_free, trial.found.gradient - model.gradient, 0)
-        bend, size, length, slope = _dots(
-            (step, change), (change, change), (step, step), (step, model.gradient)
-        )
-        length = jnp.sqrt(length)
+        bend, size, length = jnp.sum(step * change), jnp.sum(change**2), jnp.linalg.norm(step)
+        slope = jnp.sum(step * model.gradient)
         counts = trial.is_better & ~trial.is_first & (bend > 0) & (size < jnp.inf)
         counts &= 1 / bend < jnp.inf
         # After a failure, go to the lowest point of a parabola through what is known.
@@ -80,7 +78,7 @@ class LBFGS(_LocalSearch):
     ) -> tuple[Step, Curvature]:
         is_free = jnp.where(model.gradient > 0, low < 0, high > 0)
         downhill = jnp.where(is_free, -model.gradient, 0)
-        steepness = jnp.sqrt(_dots((downhill, downhill))[0])
+        steepness = jnp.linalg.norm(downhill)
 
         def pair(age: Array) -> list[Array]:
             place = (turn + self.memory - age) % self.memory
@@ -88,26 +86,22 @@ class LBFGS(_LocalSearch):
 
         def towards_oldest(direction: Array, age: Array) -> tuple[Array, Array]:
             step, change, weight = pair(age)
-            alpha = weight * _dots((step, direction))[0]
+            alpha = weight * jnp.sum(step * direction)
             return direction - alpha * change, alpha
 
         def towards_newest(direction: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
             step, change, weight = pair(item[0])
-            return direction + (item[1] - weight * _dots((change, direction))[0]) * step, None
+            return direction + (item[1] - weight * jnp.sum(change * direction)) * step, None
 
         ages = jnp.arange(self.memory, dtype=turn.dtype)
         direction, alphas = lax.scan(towards_oldest, downhill, ages)
         direction *= jnp.where(model.gamma > 0, model.gamma, radius / steepness)
         direction = lax.scan(towards_newest, direction, (ages, alphas), reverse=True)[0]
         direction = jnp.where(is_free, direction, 0)
-        length, gain = _dots((direction, direction), (direction, downhill))
-        share = jnp.minimum(radius / jnp.sqrt(length), 1)
-        step = Step(jnp.nan_to_num(share * direction), share * gain, steepness, share < 1)
+        share = jnp.minimum(radius / jnp.linalg.norm(direction), 1)
+        gain = jnp.sum(direction * downhill)
+        step = Step(jnp.nan_to_num(share * direction), share * gain, downhill, share < 1)
         return step, model.replace(is_free=is_free)
-
-
-def _dots(*pairs: tuple[Array, Array]) -> list[Array]:
-    return [jnp.sum(a * b) for a, b in pairs]
 
 
 def _get(ring: Array, place: Array) -> Array:

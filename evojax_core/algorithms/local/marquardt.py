@@ -98,9 +98,9 @@ class LevenbergMarquardt(_LocalSearch):
         step = jnp.where(jnp.isfinite(step), step, -gradient * unit**2)
         arrives = abs(step / wall - 1) < 0.01
         within = jnp.clip(step, _MOST_OF_THE_WAY * low, _MOST_OF_THE_WAY * high)
-        steepness = jnp.sum(jnp.where(is_free, abs(gradient), 0))
+        slope = jnp.where(is_free, gradient, 0)
         gain = abs(_gain(model, step))
-        return Step(jnp.where(arrives, wall, within), gain, steepness, damping > 1e-4), model
+        return Step(jnp.where(arrives, wall, within), gain, slope, damping > 1e-4), model
 
 
 def _gain(model: Linearised, step: Array) -> Array:

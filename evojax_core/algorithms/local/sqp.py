@@ -103,9 +103,7 @@ class SQP(_LocalSearch):
         multipliers = solution.multipliers * unit / sizes
         slope = model.gradient + times(model.jacobian.T, multipliers)
         is_free = jnp.where(slope > 0, low < -(eps**0.5), high > eps**0.5)
-        steepness = jnp.sum(jnp.where(is_free, abs(slope), 0)) + jnp.where(
-            solution.is_elastic, unit, 0
-        )
+        slope = jnp.where(is_free, slope, 0)
 
         before = jnp.sum(jnp.maximum(model.margins / sizes, 0))
         foreseen = jnp.sum(jnp.maximum((model.margins + times(model.jacobian, step)) / sizes, 0))
@@ -114,7 +112,7 @@ class SQP(_LocalSearch):
         gain = abs(jnp.sum(model.gradient * step))
         gain = jnp.where(before > 0, jnp.where(is_dead_end, 0, jnp.inf), gain)
         model = model.replace(multipliers=multipliers, is_elastic=solution.is_elastic)
-        return Step(step, gain, steepness, jnp.max(abs(solution.x)) > 0.9), model
+        return Step(step, gain, slope, jnp.max(abs(solution.x)) > 0.9), model
 
 
 def _margins(ctx: Context) -> int:
