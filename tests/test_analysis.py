@@ -93,6 +93,7 @@ def test_a_real_difference_is_found_and_summarised_by_class():
     assert line.get_ydata()[-1] == found.runs.query("algorithm == '$quick$'")["solved"].mean()
 
 
+@pytest.mark.slow
 def test_the_best_population_size_at_equal_budgets():
     table = ec.characterize(ec.DE(), [SPHERE], {"pop_size": [4, 20, 200]}, max_evals=4000)
     assert table["sr"].tolist() == [0, 1, 0]

@@ -79,6 +79,7 @@ def test_derivatives_are_finite_in_float32(name):
     assert all(np.isfinite(jacobian).all() for jacobian in jacobians)
 
 
+@pytest.mark.slow
 def test_a_search_uses_the_tolerance_of_an_equality():
     fit = ec.minimize(ec.problems.get("g11"))
     assert fit.feasible and fit.fun == pytest.approx(0.7499, abs=2e-5)

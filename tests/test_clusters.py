@@ -77,5 +77,6 @@ def test_selection_and_listing_keep_to_whole_atoms():
     assert "3n (here 9)" in listing()
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_tetrahedron():
     assert ec.minimize(cluster(4), target=-5.999).fun == pytest.approx(-6, abs=1e-3)

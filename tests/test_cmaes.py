@@ -40,6 +40,7 @@ def test_an_ellipsoid_of_condition_1e14():
     ].all()
 
 
+@pytest.mark.slow
 def test_the_separable_form_learns_axis_scales_sooner():
     aligned = problem(30, 1e6, rotated=False)
     separable, full = (

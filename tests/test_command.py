@@ -167,6 +167,7 @@ def test_problems_with_like_names_get_a_plot_each(run, tmp_path):
 
 
 @cpu_only
+@pytest.mark.slow
 def test_an_interrupted_folder_is_reported_and_verified(run, command, tmp_path):
     run(f"runs = 2\n{SMALL}[grid]\npop_size = [10, 20]\n")
     (tmp_path / "out/results.nc").unlink()

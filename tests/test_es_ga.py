@@ -25,12 +25,14 @@ def medians(name, label=""):
     return ec.sweep(config.cases[0][0], config.algorithms[label], **options)["fun"].median("run")
 
 
+@pytest.mark.slow
 def test_experiment_c_lies_within_deaps_quartiles():
     plus, comma = medians("es_plus_comma.toml")
     assert 2.87 < plus < 4.74 and 2.83 < comma < 4.45
 
 
 @pytest.mark.parametrize("label,low,high", [("GA", 14.2, 17.4), ("ES", 73, 367), ("DE", 5.5, 7.0)])
+@pytest.mark.slow
 def test_experiment_d_lies_within_the_reference_quartiles(label, low, high):
     assert low < medians("three_on_rosenbrock.toml", label) < high
 
@@ -40,6 +42,7 @@ def test_the_es_solves_the_sphere_untuned(es):
     assert ec.sweep(ec.problems.get("sphere", 30), es, target=1e-8)["success"].all()
 
 
+@pytest.mark.slow
 def test_the_bit_ga_recovers_the_planted_columns():
     problem = ec.problems.get("variable_selection", 50)
     results = ec.sweep(problem, ec.GA(), max_generations=40)

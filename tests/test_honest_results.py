@@ -32,6 +32,7 @@ def test_an_equalitys_tolerance_follows_its_scale_and_is_never_looser_than_1e_4(
 
 
 @both_engines
+@pytest.mark.slow
 def test_an_equality_with_a_small_sum_in_a_wide_box(mark):
     total = ec.equality(lambda x: x.sum() - 5e-5)
     fit = solve(mark(lambda x: x[0] + 2 * x[1]), [(0, 1)] * 2, None, constraints=total)

@@ -122,6 +122,7 @@ def test_the_translated_keywords_and_results():
     assert fit.stop == "stall" and not fit.success
 
 
+@pytest.mark.slow
 def test_schwefel_is_solved_at_scipys_rate_only_with_redrawing():
     def schwefel(x, xp=jnp):
         return 418.9828872724338 * len(x) - xp.sum(x * xp.sin(xp.sqrt(abs(x))), axis=0)

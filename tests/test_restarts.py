@@ -42,6 +42,7 @@ def test_bipop_gives_its_two_regimes_equal_budgets():
     [(ec.CMAES(), ec.IPOP()), (ec.DE(10, CR=0.5), ec.Restart(ec.DE(10, CR=0.5)))],
     ids=["IPOP", "DE"],
 )
+@pytest.mark.slow
 def test_restarts_solve_what_one_run_cannot(once, again):
     problem = RASTRIGIN if isinstance(once, ec.CMAES) else ec.problems.get("shekel_5")
     options = {"target": problem.optimum + 1e-6, "max_evals": 200_000}

@@ -193,5 +193,6 @@ print("agree")
 """
 
 
+@pytest.mark.slow
 def test_a_sharded_population_agrees_with_an_unsharded_one():
     assert output_of(spawn("-c", SHARDED, **simulated_devices(4))) == "agree\n"

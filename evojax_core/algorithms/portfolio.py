@@ -132,9 +132,9 @@ class Portfolio(_Succession):
 
     def begun(self, member: Algorithm, own: Any, inner: Context) -> Any:
         """Basin hopping goes on from where its last turn ended."""
-        return (
-            member.resumed(own, inner) if isinstance(member, BasinHopping) else member.setup(inner)
-        )
+        if isinstance(member, BasinHopping):
+            return member.resumed(own, inner)
+        return member.setup(inner)
 
     def is_spent(self, member: Algorithm, own: Hopping, inner: Context) -> Any:
         assert inner.offer is not None
@@ -194,9 +194,8 @@ class Portfolio(_Succession):
             x0 = ctx.domain.centre + _NEAR_REACH * (x0 - ctx.domain.centre)
         linear, unscored = jnp.zeros(ctx.domain.dim), ctx.unscored(1)[0]
         if ctx.offer is None:
-            return self._first_gaussian(
-                x0, Ledger(jnp.zeros(3), jnp.zeros(3), unscored, 0, linear), ctx
-            )
+            ledger = Ledger(jnp.zeros(3), jnp.zeros(3), unscored, 0, linear)
+            return self._first_gaussian(x0, ledger, ctx)
         share = allowance.MOST_SHARE if ctx.offer.residuals else allowance.FIRST_SHARE
         ledger = Ledger(jnp.zeros(4), jnp.zeros(4), unscored, 0, linear, share)
         # A fit that has not been confirmed by half time may need another kind of search.
@@ -221,13 +220,10 @@ class Portfolio(_Succession):
         room, owed = jnp.where(closing, left, left - reserve), self._most_owed(ledger)
         member = jnp.where(polish, _LOCAL, owed)
         if ctx.offer is not None:
-            room = jnp.minimum(
-                room,
-                allowance.longest_other_turn(ledger.hopping_share, member == _DIFFERENTIAL, ctx),
-            )
-        following = self._evolution(
-            plan, ledger, jnp.minimum(member, _DIFFERENTIAL), room, polish, ctx
-        )
+            share, is_planned = ledger.hopping_share, member == _DIFFERENTIAL
+            room = jnp.minimum(room, allowance.longest_other_turn(share, is_planned, ctx))
+        evolving = jnp.minimum(member, _DIFFERENTIAL)
+        following = self._evolution(plan, ledger, evolving, room, polish, ctx)
         if ctx.offer is None:
             return following
         # Descents refine whatever another member finds, if there is time.

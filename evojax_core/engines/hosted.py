@@ -72,21 +72,15 @@ class HostEngine(Engine):
 
     def _told(self, asked: _Round, results: Any) -> _Round:
         """The next round, after these results of the leading candidates."""
-        # One array, since each costs time in a call.
-        table = np.zeros(self._steps.table.shape, self._job.dtype)
+        # One array, since each costs time in a call: see `_Steps.table`.
+        steps = self._steps
+        table = np.zeros(steps.table.shape, self._job.dtype)
+        scores, derivatives = steps.parts(table)
         with np.errstate(over="ignore"), jax.enable_x64(self.program.x64):
-            table[0, 0], table[1:, : len(results)] = len(results), self._joined(results).T
-            return _Round(self._steps.exchange(asked.arrays[self._steps.offered :], table))
-
-    def _joined(self, results: Any) -> np.ndarray:
-        """A row for each result: its value, its violation and its derivatives, or else zeros."""
-        width = self._steps.table.shape[0] - 1
-        if self._job.offer is None:
-            return np.array(results, float).reshape(-1, width)
-        rows = np.zeros((len(results), width))
-        for row, result in zip(rows, results):
-            row[:2], row[2:] = result[:2], result[2] if result[2:] else 0
-        return rows
+            table[0], scores[: len(results)] = len(results), [result[:2] for result in results]
+            for row, result in zip(derivatives, results):
+                row[:] = result[2] if result[2:] else 0
+            return _Round(steps.exchange(asked.arrays[steps.offered :], table))
 
     def conclude(self, tile: Tile, device: Any) -> Report | None:
         """What was evaluated of a generation that was cut short still counts."""
@@ -118,44 +112,50 @@ class HostEngine(Engine):
             )
             copies = [np.repeat(array[None], samples, axis=0) for array in answer]
             self._function.fill(copies, last.results, Halt())
-            report = reported(np.mean(np.array(last.results), axis=0, dtype=self._job.dtype))[0]
+            scores = [result[:2] for result in last.results if result]
+            report = reported(np.mean(scores, axis=0, dtype=self._job.dtype))[0]
         return {name: values[None] for name, values in report.items()}
 
     def checkpoint(self, tile: Tile) -> dict[str, np.ndarray] | None:
         if tile.carry is None or not (tile.carry.is_told or any(tile.carry.results)):
             return None  # so that a function which fails at once leaves the folder free
-        results = tile.carry.results
-        is_paid = [result is not None for result in results]
-        paid = np.column_stack([is_paid, self._joined([result or (0, 0) for result in results])])
+        paid = np.zeros((len(tile.carry.results), 3 + self._steps.width))
+        for row, result in zip(paid, tile.carry.results):
+            numbers: Any = [] if result is None else np.hstack([1, *result])
+            row[: len(numbers)] = numbers
         return numbered(tile.carry.arrays) | {"paid": paid}
 
     def restored(self, arrays: dict[str, np.ndarray], runs: int) -> Any:
         self.prepare(devices.local_devices()[0])
         carry, paid = unnumbered(arrays, self._steps.shapes), arrays.get("paid", ())
-        rows = [
-            (row[1], row[2], row[3:])[: min(len(row) - 1, 3)] if row[0] else None for row in paid
-        ]
-        return carry and _Round(carry, rows)
+        return carry and _Round(carry, [(*row[1:3], row[3:]) if row[0] else None for row in paid])
 
 
 class _Steps:
     """The compiled part of the step: tell, then ask. Each gives the arrays of a `_Round`."""
 
     def __init__(self, program: Program, device: Any) -> None:
-        self._program = program
+        self._program, self._differentiated = program, program.differentiated_rows
         given = program.inputs, program.numbers, jax.ShapeDtypeStruct((2,), np.uint32)
         offer, whole = jax.eval_shape(self._first, *given)
         self.offered, self._packing = len(offer), Packing(whole)
         self.shapes = offer + self._packing.shapes
-        # How many results there are, their values, their violations, and then any derivatives.
-        fields = _derivative_shapes(whole[2].state).values()
-        height = 3 + sum(map(math.prod, fields))
-        self.table = jax.ShapeDtypeStruct((height, len(offer[1])), program.numbers.dtype)
+        state = whole[2].state
+        self._rows = state.rows
+        self.width = sum(map(math.prod, _derivative_shapes(state).values()))
+        # How many results there are, then their values and violations, and then any derivatives.
+        size = 1 + 2 * self._rows + self._differentiated * self.width
+        self.table = jax.ShapeDtypeStruct((size,), program.numbers.dtype)
         exchange = jax.jit(self._exchange).lower(self._packing.shapes, self.table)
         self.exchange = compiler.compile_for(device, exchange, program.step_bytes)
         begin = jax.jit(self._begin).lower(*given)
         self.begin = compiler.compile_for(device, begin, program.step_bytes)
         self.report = jax.jit(self._report)
+
+    def parts(self, table: Any) -> tuple[Any, Any]:
+        """Its scores and its derivatives, each with a row for each candidate."""
+        scores, derivatives = table[1 : 1 + 2 * self._rows], table[1 + 2 * self._rows :]
+        return scores.reshape(-1, 2), derivatives.reshape(self._differentiated, self.width)
 
     def _ask(self, inputs: list[Array], numbers: Array, run: "Run") -> tuple[list[Array], Any]:
         job, algorithm = self._program.unflatten(inputs, numbers)
@@ -163,8 +163,9 @@ class _Steps:
         state = run.state
         assert state.candidates is not None
         status: list[Any] = [state.count, state.generation, run.stop]
-        if state.offer is not None:  # finite differences need the residuals of every candidate
-            status.append(state.differentiated if state.offer.is_exact else state.count)
+        if state.offer is not None:  # finite differences need the residuals in every generation
+            every = jnp.minimum(state.count, self._differentiated)
+            status.append(state.differentiated if state.offer.is_exact else every)
         return [jnp.stack(status), *job.space.unpack(state.candidates)], (inputs, numbers, run)
 
     def _first(self, inputs: list[Array], numbers: Array, key: Array) -> tuple[list[Array], Any]:
@@ -178,11 +179,11 @@ class _Steps:
     def _exchange(self, packed: list[Array], table: Array) -> list[Array]:
         inputs, numbers, run = self._packing.unpack(packed)
         job, algorithm = self._program.unflatten(inputs, numbers)
-        run = run.replace(state=run.state.replace(count=table[0, 0].astype(jnp.int32)))
-        evaluation = _evaluation(job, table[1:])
+        run = run.replace(state=run.state.replace(count=table[0].astype(jnp.int32)))
+        scores, derivatives = self.parts(table)
+        evaluation = _evaluation(job, scores.T)
         if job.offer is not None:
-            rows = table[3:, : algorithm.differentiated_rows(job.offer, job.space.size)].T
-            evaluation = evaluation.replace(derivatives=_derivatives(rows, run.state))
+            evaluation = evaluation.replace(derivatives=_derivatives(derivatives, run.state))
         run = job.note(algorithm, job.tell(algorithm, run, evaluation))
         offer, whole = self._ask(inputs, numbers, run)
         return offer + self._packing.pack(whole)

@@ -52,11 +52,11 @@ class Program:
         objective = job.unflatten(self.inputs).objective
         scratch = 0 if objective is None else objective.trace.largest_intermediate()
         self.step_bytes = self.run_bytes + run.state.rows * scratch * dtype.itemsize
+        self.differentiated_rows = 0
         if (offer := run.state.offer) is not None:
-            rows = algorithm.unflatten([0] * algorithm.num_leaves).differentiated_rows(
-                offer, run.state.domain.dim
-            )
-            self.step_bytes += rows * offer.numbers * dtype.itemsize
+            sizes = algorithm.unflatten([0] * algorithm.num_leaves)
+            self.differentiated_rows = sizes.differentiated_rows(offer, run.state.domain.dim)
+            self.step_bytes += self.differentiated_rows * offer.numbers * dtype.itemsize
 
     def unflatten(self, inputs: list[Array], numbers: Array) -> tuple["Job", Algorithm]:
         return self._job.unflatten(inputs), self._algorithm.unflatten(list(numbers))

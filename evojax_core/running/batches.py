@@ -28,9 +28,9 @@ def for_each(
 
     if not is_serial:
         return side_by_side()
-    return (
-        by_platform(cpu=one_by_one, wide=side_by_side) if can_target_accelerator() else one_by_one()
-    )
+    if not can_target_accelerator():
+        return one_by_one()
+    return by_platform(cpu=one_by_one, wide=side_by_side)
 
 
 def in_turn(compute: Callable[[Array], T], count: Any, blank: T) -> T:

@@ -166,9 +166,8 @@ class Job(Record):
             )
             state = state.replace(search=search, candidates=x, count=count)
             if state.differentiated is not None:
-                state = state.replace(
-                    differentiated=state.differentiated * (old.nfev >= len(starts))
-                )
+                is_searching = old.nfev >= len(starts)
+                state = state.replace(differentiated=state.differentiated * is_searching)
         return run.replace(state=state)
 
     def tell(self, algorithm: Algorithm, run: Run, evaluation: Evaluation) -> Run:
@@ -231,9 +230,8 @@ class Job(Record):
             return batches.for_each(evaluate, rows, state.count, blank, is_uneven)
         # The user's Python would see the padding, and pay for it.
         is_full = state.count == state.rows
-        results = batches.in_turn(
-            lambda i: evaluate(rows[i]), jnp.where(is_full, 0, state.count), blank
-        )
+        count = jnp.where(is_full, 0, state.count)
+        results = batches.in_turn(lambda i: evaluate(rows[i]), count, blank)
         return when(is_full, lambda _: jax.vmap(evaluate)(rows), results, is_costly=True)
 
     def _differentiate(self, algorithm: Algorithm, run: Run) -> Derivatives:
@@ -342,9 +340,8 @@ class Job(Record):
         """Their points and values. The value is NaN for the answer, a repeat or a free place."""
         x, value = optima.x, optima.scores.value
         others = jnp.vstack([state.best_row, x]), jnp.append(state.best_f, value)
-        is_repeat = jnp.tril(
-            is_same_optimum(x[:, None], value[:, None], *others, state.domain)
-        ).any(1)
+        is_same = is_same_optimum(x[:, None], value[:, None], *others, state.domain)
+        is_repeat = jnp.tril(is_same).any(axis=1)
         value = jnp.where(is_repeat | (value == jnp.inf), jnp.nan, self.sign * value)
         return dict(zip(OPTIMA, (self.space.values(x), value)))
 

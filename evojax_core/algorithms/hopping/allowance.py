@@ -55,12 +55,12 @@ def turn(is_polish: Array | bool, ctx: Context) -> Array:
     return jnp.where(is_polish, least, jnp.maximum(_TURN * discount * ctx.budget, 4 * least))
 
 
-def longest_other_turn(share: Array, is_unstoppable: Array, ctx: Context) -> Array:
+def longest_other_turn(share: Array, is_planned: Array, ctx: Context) -> Array:
     """One long attempt of another member must not use up what hopping has earned.
 
-    An attempt `is_unstoppable` if it plans by its budget, and so looks hopeful until that ends.
+    An attempt `is_planned` if it paces itself by its budget, and so looks hopeful until the end.
     """
-    is_halved = is_unstoppable & (share > LEAST_SHARE)
+    is_halved = is_planned & (share > LEAST_SHARE)
     return jnp.where(share > 1, _TURN, jnp.where(is_halved, 2 * _TURN, 1)) * ctx.budget
 
 

@@ -159,9 +159,8 @@ class BasinHopping(Algorithm):
             is_shake * (is_short - _RETURN_RATE) / 2,
             1.5 * climbs * (self.acceptance - passes),
         ]
-        widening, warming = jnp.exp(jnp.sum(jnp.stack(errors), axis=1) / search.used).astype(
-            x.dtype
-        )
+        rates = jnp.sum(jnp.stack(errors), axis=1) / search.used
+        widening, warming = jnp.exp(rates).astype(x.dtype)
         least_rise = jnp.min(jnp.where(climbs, scores.value - level.value, jnp.inf))
         first = jnp.where(least_rise < jnp.inf, 2 * self.acceptance * least_rise, 0)
 
@@ -195,9 +194,8 @@ class BasinHopping(Algorithm):
         is_crowding = is_released & ~is_clearly_better(tally.scores, level)
         moved = walkers.replace(home=home, level=level.only(~is_crowding))  # which restarts those
         x, moved = moved.hopped(is_greedy, tally.is_stuck, search.reach, search.temperature, ctx)
-        radius = FIRST_RADIUS * jnp.where(
-            moved.move == RESTART, 1, search.reach * ctx.domain.dim**0.5
-        )
+        length = search.reach * ctx.domain.dim**0.5
+        radius = FIRST_RADIUS * jnp.where(moved.move == RESTART, 1, length)
         return search.replace(
             walkers=select(ends, moved, walkers),
             descents=search.descents.restarted(ends, x, moved.scale(x, ctx), radius),

@@ -218,9 +218,8 @@ class _LocalSearch(Algorithm):
         old = search.descents
         was_probe = old.status != GOING
         escapes = was_probe & is_clearly_better(scores, old.scores)
-        descents = self.advanced(old, scores, ctx.generation, ctx).restarted(
-            escapes, x, real_width(ctx.domain)
-        )
+        descents = self.advanced(old, scores, ctx.generation, ctx)
+        descents = descents.restarted(escapes, x, real_width(ctx.domain))
         has_missed = was_probe & ~escapes & (old.scores.value < jnp.inf)
         return Probed(descents, jnp.where(has_missed, search.misses + 1, 0))
 
