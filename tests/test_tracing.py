@@ -377,7 +377,7 @@ def test_rewriting_falls_back_to_the_plain_program_and_can_be_switched_off(monke
 
     expected, used = run(0.5), []
     monkeypatch.setattr(padding, "_reduced", broken)
-    monkeypatch.setattr(costly, "bind", broken)
+    monkeypatch.setattr(costly, "interpret", broken)
     assert run(0.5 + 1e-15) == pytest.approx(expected) and used
     used.clear()
     monkeypatch.setenv("EVOJAX_CORE_REWRITE", "0")
