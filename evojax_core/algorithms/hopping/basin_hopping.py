@@ -111,10 +111,11 @@ class BasinHopping(Algorithm):
         has_returned, is_futile = self._prospects(search, ctx)
         ends = (descents.status != GOING) | has_returned | is_futile
         ends &= jnp.arange(self.rows) < search.used
-        # Once they have tried the neighbours of the best optimum, they are of more use elsewhere.
+        # Once the neighbours of the best optimum are tried, all but one are of more use elsewhere.
         is_fresh = search.tally.hops - search.tally.found_at < _FRESH * ctx.domain.dim
         is_greedy = jnp.arange(self.rows) < search.used // _GREEDY
         is_kept = is_fresh | search.tally.is_stuck | bool(ctx.offer and ctx.offer.residuals)
+        is_kept |= jnp.arange(self.rows) == 0
         is_released, is_greedy = is_greedy & ~is_kept, is_greedy & is_kept
 
         def hop(search: Hopping) -> Hopping:

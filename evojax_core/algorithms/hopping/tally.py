@@ -18,7 +18,7 @@ class Tally(Record):
     x: Array
     scores: Scores
     slack: Array  # by which its value is in doubt, which matters where a fit is exact
-    is_stuck: Array  # whether no descent has settled there
+    is_stuck: Array  # whether no descent that saw every coordinate has settled there
     hops: Array
     found_at: Array  # hops
     idle: Array  # hops since then
@@ -39,21 +39,22 @@ class Tally(Record):
             is_clearly_better(scores, self.scores, self.slack)
             | is_clearly_better(self.scores, scores, slack)
         )
-        fields = descents.x, scores, slack, is_same, is_stuck
-        x, best, slack, is_old, is_luck = take(fields, scores.best())
+        is_sure = has_settled & ~_is_blind(descents, ctx)
+        fields = descents.x, scores, slack, is_same, is_stuck, is_stuck | (has_settled & ~is_sure)
+        x, best, slack, is_old, is_luck, is_unsure = take(fields, scores.best())
         is_better, is_again = best.beats(self.scores), is_far & is_same
         is_new = is_better & ~is_old
         # A descent that got stuck owes its success to the hop, at which other searches are better.
         is_earned = is_new & ~is_luck
         marks = [ends, is_stuck | is_again, is_again & has_settled, is_far & ~is_same]
-        counts = jnp.sum(ends & jnp.stack([*marks, is_same & has_settled]), axis=1, dtype=jnp.int32)
+        counts = jnp.sum(ends & jnp.stack([*marks, is_same & is_sure]), axis=1, dtype=jnp.int32)
         hops, telling, arrivals, dissents, settled = counts
         x, best, slack = select(is_better, (x, best, slack), (self.x, self.scores, self.slack))
         return Tally(
             x=x,
             scores=best,
             slack=slack,
-            is_stuck=jnp.where(is_new, is_luck, self.is_stuck & (settled == 0)),
+            is_stuck=jnp.where(is_new, is_unsure, self.is_stuck & (settled == 0)),
             hops=self.hops + hops,
             found_at=jnp.where(is_earned, self.hops + hops, self.found_at),
             idle=jnp.where(is_earned, 0, self.idle + hops + (_TELLING - 1) * telling),
@@ -78,3 +79,14 @@ class Tally(Record):
         assert ctx.best is not None
         is_same = is_same_point(ctx.best_row, self.x, ctx.domain)
         return is_same | ~is_clearly_better(ctx.best, self.scores, self.slack)
+
+
+def _is_blind(descents: Descents, ctx: Context) -> Array:
+    """Whether a gradient has an exact zero, as it has for a coordinate that `round` hides from it.
+
+    With constraints or residuals such zeros are common, and mean nothing.
+    """
+    assert ctx.offer is not None and ctx.derivatives is not None
+    if ctx.offer.margins or ctx.offer.residuals:
+        return jnp.zeros(len(descents.x), bool)
+    return jnp.any((ctx.derivatives.gradient == 0) & (descents.scale > 0), axis=1)
