@@ -32,7 +32,7 @@ def slope(t, y, p):
     return y * jnp.array([p[0] - p[1] * y[1], p[3] * y[0] - p[2]])
 
 
-def residuals(p, **options):
+def residuals(p):
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(slope),
         diffrax.Tsit5(),
@@ -45,13 +45,8 @@ def residuals(p, **options):
         stepsize_controller=diffrax.PIDController(rtol=1e-8, atol=1e-8),
         max_steps=1000,
         throw=False,
-        **options,
     )
     return jnp.log(solution.ys) - np.log([HARES, LYNXES]).T
-
-
-def forward(p):
-    return residuals(p, adjoint=diffrax.ForwardMode())
 
 
 def total(p):
@@ -59,8 +54,8 @@ def total(p):
 
 
 SOLVERS = {
-    "least_squares, ForwardMode": partial(ec.least_squares, forward),
-    "least_squares, default adjoint": partial(ec.least_squares, residuals),
+    "least_squares": partial(ec.least_squares, residuals),
+    "least_squares, gradient=False": partial(ec.least_squares, residuals, gradient=False),
     "minimize, gradient=False": partial(ec.minimize, total, gradient=False),
     "minimize": partial(ec.minimize, total),
 }

@@ -82,6 +82,8 @@ def test_the_fifty_weights_of_least_variance():
     problem = ec.Problem(lambda w: w @ covariance @ w, ec.Box(-5, 5, 50), constraints=budget)
     least = 1 / np.linalg.solve(covariance, np.ones(50)).sum()
     assert ec.sweep(problem, runs=16, target=least)["success"].all()
+    # Each step of SQP takes as long as a hundred evaluations here, and the first descent is right.
+    assert ec.minimize(problem).njev < 10_000
 
 
 @pytest.mark.slow

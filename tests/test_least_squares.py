@@ -2,6 +2,7 @@
 
 import contextlib
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -223,3 +224,37 @@ def test_a_fit_from_a_config(tmp_path, monkeypatch):
     assert table["parameter"].tolist() == ["a", "k", "'=c"]
     np.testing.assert_allclose(table[["value", "stderr"]].T, [x, np.diag(covariance) ** 0.5], 1e-4)
     assert CliRunner().invoke(app.app, ["verify", line[-1]]).exit_code == 0
+
+
+@pytest.mark.slow
+def test_robust_errors_are_those_of_statsmodels():
+    """The figures are `RLM(y, design, M=HuberT()).fit()`'s, and `f_scale` is its own cutoff."""
+    design = np.column_stack([np.ones(40), np.linspace(0, 1, 40)])
+    noise = np.random.default_rng(0).normal(size=40) * np.where(np.arange(40) % 9 == 0, 8, 0.5)
+    options = {"args": (design, design @ [1, 2] + noise), "loss": "huber", "f_scale": 0.6244089178}
+    fit = ec.least_squares(linear, [(-9, 9)] * 2, algorithm=ec.LevenbergMarquardt(), **options)
+    np.testing.assert_allclose(fit.x, [1.00244193, 1.97273814], rtol=1e-6)
+    np.testing.assert_allclose(fit.stderr, [0.1637443, 0.28181271], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_rule_for_reverse_mode_does_not_bar_the_jacobian():
+    exp = jax.custom_vjp(jnp.exp)
+    exp.defvjp(lambda z: (jnp.exp(z),) * 2, lambda value, weight: (value * weight,))
+    fit = ec.least_squares(lambda p: p[0] * jax.jit(exp)(-p[1] * T) + p[2] - Y, BOUNDS, **LOCAL)
+    np.testing.assert_allclose(fit.x, scipy.optimize.curve_fit(model, T, Y, START)[0], rtol=1e-5)
+    assert 0 < fit.njev < 30
+
+
+@pytest.mark.slow
+def test_a_host_fit_takes_named_parameters_of_every_kind_and_a_start_point():
+    def by_name(p):
+        return model(T, p["a"], p["k"], p["halves"] / 2) - Y
+
+    space = {"a": (0, None), "k": ec.Box(1e-3, 1e3, log=True), "halves": ec.Box(0, 5, integer=True)}
+    fit = ec.least_squares(
+        ec.host(by_name), space, x0={"a": 2, "k": 1, "halves": 1}, max_evals=2000
+    )
+    known = scipy.optimize.curve_fit(lambda t, a, k: model(t, a, k, 0.5), T, Y, [2, 1])[0]
+    np.testing.assert_allclose([fit.x["a"], fit.x["k"]], known, rtol=1e-5)
+    assert fit.x["halves"] == 1

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.core.algorithm import Algorithm, Survivors
+from evojax_core.algorithms.wrapping import _Wrapping
+from evojax_core.core.algorithm import Survivors
 from evojax_core.core.context import Context
 from evojax_core.core.derivatives import Derivatives, Offer, nudges
 from evojax_core.core.platform import when
@@ -30,27 +31,9 @@ class Differencing(Record):
     slopes: Array  # of the terms, with a row for each coordinate
 
 
-class _Differenced(Algorithm):
-    algorithm: Any
-
+class _Differenced(_Wrapping):
     updates_from_part = True
     converges = False
-
-    @property
-    def space_kinds(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.algorithm.space_kinds
-
-    @property
-    def starts_proposed(self) -> float:  # type: ignore[override]
-        return self.algorithm.starts_proposed
-
-    @property
-    def needs_derivatives(self) -> bool:  # type: ignore[override]
-        return self.algorithm.needs_derivatives
-
-    @property
-    def rows(self) -> int:
-        return self.algorithm.rows
 
     def differentiated_rows(self, offer: Offer, dim: int) -> int:
         return self.algorithm.differentiated_rows(offer, dim)
@@ -125,10 +108,6 @@ class _Differenced(Algorithm):
             base,
             slopes,
         )
-
-
-def differenced(algorithm: Algorithm) -> Algorithm:
-    return _Differenced(algorithm)
 
 
 def _inner(search: Differencing, ctx: Context) -> Context:

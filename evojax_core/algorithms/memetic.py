@@ -1,7 +1,7 @@
 """Evolution in which local search refines every candidate before it is judged."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,13 +10,13 @@ from evojax_core.algorithms.local.choice import local_method
 from evojax_core.algorithms.local.descent import GOING, SETTLED, STUCK, Descents, real_width
 from evojax_core.algorithms.local.optima import Optima
 from evojax_core.algorithms.registry import ALGORITHMS
-from evojax_core.core.algorithm import Algorithm, Survivors, members
+from evojax_core.algorithms.wrapping import _Wrapping
+from evojax_core.core.algorithm import Survivors, members
 from evojax_core.core.context import Context
 from evojax_core.core.convergence import Convergence
 from evojax_core.core.platform import when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import number, part
-from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, select
 
 _REST = 20  # generations without refinement, after one in which it helped few candidates
@@ -33,7 +33,7 @@ class Refining(Record):
     convergence: Convergence
 
 
-class Memetic(Algorithm):
+class Memetic(_Wrapping):
     """An algorithm whose candidates are replaced by the points that descents from them reach.
 
     The descents are those of `SQP` if there are constraints, of `LevenbergMarquardt` if there are
@@ -55,21 +55,9 @@ class Memetic(Algorithm):
     converges = False
 
     def check(self) -> None:
-        if not isinstance(self.algorithm, Algorithm):
-            raise TypeError(f"algorithm must be an instance such as DE(), got {self.algorithm!r}.")
+        super().check()
         if self.algorithm.needs_derivatives:
             raise ValueError(f"{type(self.algorithm).__name__} already follows derivatives.")
-
-    @property
-    def starts_proposed(self) -> float:  # type: ignore[override]
-        return self.algorithm.starts_proposed
-
-    @property
-    def rows(self) -> int:
-        return self.algorithm.rows
-
-    def suited_to(self, space: Space) -> Self:
-        return self.replace(algorithm=self.algorithm.suited_to(space))
 
     def setup(self, ctx: Context) -> Refining:
         x, zero = jnp.broadcast_to(ctx.domain.centre, (self.rows, ctx.domain.dim)), jnp.int32(0)

@@ -1,7 +1,7 @@
 """Restarts: plain ones for any algorithm, and IPOP and BIPOP for CMA-ES."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -16,40 +16,17 @@ from evojax_core.algorithms.succession import (
     planned,
     stagnation,
 )
+from evojax_core.algorithms.wrapping import _Wrapping
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.settings import count, part, positive
-from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, select
 
 _RUNG = 8  # populations within this factor share a compiled member
 
 
-class _Restarting(_Succession):
+class _Restarting(_Wrapping, _Succession):
     algorithm: Any = part("CMAES", ALGORITHMS)
-
-    def check(self) -> None:
-        if not isinstance(self.algorithm, Algorithm):
-            raise TypeError(f"algorithm must be an instance such as DE(), got {self.algorithm!r}.")
-
-    @property
-    def space_kinds(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.algorithm.space_kinds
-
-    @property
-    def starts_proposed(self) -> float:  # type: ignore[override]
-        return self.algorithm.starts_proposed
-
-    @property
-    def needs_derivatives(self) -> bool:  # type: ignore[override]
-        return self.algorithm.needs_derivatives
-
-    @property
-    def rows(self) -> int:
-        return self.algorithm.rows
-
-    def suited_to(self, space: Space) -> Self:
-        return self.replace(algorithm=self.algorithm.suited_to(space))
 
 
 def _elsewhere(plan: Plan, ctx: Context) -> Array:

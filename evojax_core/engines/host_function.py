@@ -171,11 +171,12 @@ class _Call(NamedTuple):
     derivatives: HostDerivatives | None = None
 
     def __call__(self, x: Any, is_differentiated: bool) -> tuple[Any, ...]:
-        violation = self.limits.violation(x)
+        # The constraints and the derivatives read `x` after the function may have written to it.
+        is_read_again = is_differentiated or bool(self.limits.bound)
         result, slopes = self.result_and_slopes(
-            own_copy(x) if is_differentiated else x, is_differentiated
+            own_copy(x) if is_read_again else x, is_differentiated
         )
-        return self.read(x, result, slopes, is_differentiated, violation)
+        return self.read(x, result, slopes, is_differentiated)
 
     def result(self, x: Any) -> Any:
         return self.result_and_slopes(x, False)[0]
@@ -193,10 +194,8 @@ class _Call(NamedTuple):
             return self.fn(own_copy(x), *self.args), self.gradient(x, *self.args)
         return self.fn(x, *self.args), None
 
-    def read(
-        self, x: Any, result: Any, slopes: Any, is_differentiated: bool, violation: Any = None
-    ) -> tuple[Any, ...]:
-        violation = self.limits.violation(x) if violation is None else violation
+    def read(self, x: Any, result: Any, slopes: Any, is_differentiated: bool) -> tuple[Any, ...]:
+        violation = self.limits.violation(x)
         if self.squares is None and not is_differentiated:
             return result if isinstance(result, float) else float(one_number(result, np)), violation
         with np.errstate(all="ignore"):  # a residual that overflows is a failure like any other

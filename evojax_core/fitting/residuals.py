@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from evojax_core.core import constraints
 from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
 from evojax_core.core.squares import Squares
+from evojax_core.engines.host_derivatives import HostConstraints
 from evojax_core.engines.host_function import HostFunction
 from evojax_core.tracing import own_call
 from evojax_core.tracing.arguments import quickly_compiled
@@ -96,13 +96,8 @@ def _traced_terms(objective: Objective | None, space: Space, rows: jax.Array) ->
 
 def _host_terms(problem: Problem, dtype: np.dtype, values: np.ndarray) -> tuple[Any, Any]:
     assert problem.squares is not None
-    points, bound = (
-        [problem.space.restore(np.array(x)) for x in values],
-        problem.bound_constraints(),
-    )
-    margins = [
-        constraints.margins(constraints.evaluated(bound, x, problem.args, np), np) for x in points
-    ]
+    points = [problem.space.restore(np.array(x)) for x in values]
+    margins = list(map(HostConstraints(problem.bound_constraints(), problem.args).margins, points))
     results = HostFunction(problem, dtype).returned(points)
     with np.errstate(all="ignore"):
         residuals = [problem.squares.weighted(result, np) for result in results]

@@ -89,7 +89,7 @@ def _along_active_constraints(
 
 
 def _variance_of_a_residual(residuals: np.ndarray, dof: int, squares: Squares) -> float:
-    """With a robust loss, it is Huber's (1981, equation 7.6.5), which outliers do not inflate."""
+    """With a robust loss, it is Huber's first estimate, H1, which outliers do not inflate."""
     if squares.absolute_sigma and squares.loss == "linear":
         return 1.0
     influence, curvature = squares.influence(residuals)

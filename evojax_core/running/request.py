@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evojax_core.algorithms.default import default_algorithm
-from evojax_core.algorithms.differences import differenced
+from evojax_core.algorithms.differences import _Differenced
 from evojax_core.algorithms.noise import for_noise
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
@@ -125,7 +125,7 @@ class Request:
         if self.problem.noisy:
             return for_noise(algorithm, self.problem.space)
         offer = self._offer_for(algorithm)
-        return algorithm if offer is None or offer.is_exact else differenced(algorithm)
+        return algorithm if offer is None or offer.is_exact else _Differenced(algorithm)
 
     def engine(
         self, job: Job, algorithm: Algorithm, runs: int, streams: int, is_watched: bool = False

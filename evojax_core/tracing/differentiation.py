@@ -10,11 +10,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, primitives
 
 from evojax_core.core.derivatives import DENSE_DIM, Derivatives, Offer
 from evojax_core.core.space import Space
 from evojax_core.tracing import callbacks
+from evojax_core.tracing.interpreter import edited
 from evojax_core.tracing.memo import Memo
 from evojax_core.tracing.objective import Derivative, Objective, Outputs
 from evojax_core.tracing.rewriting import Rewriting
@@ -81,7 +82,9 @@ def _derivatives_by(
     transform: Any, primal: Trace, data: int, dim: int, is_fit: bool
 ) -> Callable[..., Any]:
     """A function of the trace's inputs, of which the first `data` come before the candidate."""
-    evaluate = jaxpr_as_fun(ClosedJaxpr(primal.jaxpr, ()))
+    is_barred = is_fit and primal.calls("custom_vjp_call")
+    jaxpr = edited(primal.jaxpr, _without_reverse_rule) if is_barred else primal.jaxpr
+    evaluate = jaxpr_as_fun(ClosedJaxpr(jaxpr, ()))
 
     def derivatives(*inputs: Array) -> list[Array]:
         arrays = list(inputs[data:-1])
@@ -115,6 +118,14 @@ def _derivatives_by(
         return jax.tree.leaves(found)
 
     return derivatives
+
+
+def _without_reverse_rule(equation: Any) -> Any:
+    """A rule for reverse mode, as diffrax has by default, bars forward mode from the code in it."""
+    if equation.primitive.name != "custom_vjp_call":
+        return equation
+    body = {"call_jaxpr": equation.params["call_jaxpr"]}
+    return equation.replace(primitive=primitives.closed_call_p, params=body)
 
 
 def _is_safe(derivative: Trace, primal: Trace) -> bool:

@@ -1,9 +1,13 @@
 """Walking through a jaxpr: to read it, to give its operations another meaning, or to edit it."""
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+# JAX caches its transformations by a jaxpr's identity, so the same edit must give the same object.
+_edits: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def is_jaxpr(value: Any) -> bool:
@@ -66,6 +70,13 @@ def edited(value: Any, edit: Callable[[Any], Any]) -> Any:
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if not is_jaxpr(value):
         return value
+    known = _edits.setdefault(value, weakref.WeakKeyDictionary())
+    if edit not in known:
+        known[edit] = _edited_afresh(value, edit)
+    return known[edit]
+
+
+def _edited_afresh(value: Any, edit: Callable[[Any], Any]) -> Any:
     jaxpr, _ = opened(value)
     if jaxpr is not value:
         return value.replace(jaxpr=edited(jaxpr, edit))

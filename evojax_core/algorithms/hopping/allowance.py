@@ -48,6 +48,17 @@ def price(ctx: Context) -> float:
     return max(own / others / _DISCOUNT, 1)
 
 
+def dear_hops(usual: int, ctx: Context) -> int | None:
+    """How many hops may fail to beat the very first descent, or None if their steps are cheap.
+
+    Dear steps come with many dimensions, where each descent also takes more of them.
+    """
+    assert ctx.offer is not None
+    if ctx.offer.residuals or ctx.offer.work == math.inf or price(ctx) == 1:
+        return None
+    return max(int(usual / price(ctx) ** 2), 10)
+
+
 def turn(is_polish: Array | bool, ctx: Context) -> Array:
     """The evaluations for one turn. A small budget is best spent on the first descents."""
     evals, discount = ctx.evals_per_derivative, ctx.evals_per_derivative / price(ctx)

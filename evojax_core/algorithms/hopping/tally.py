@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.algorithms.hopping import allowance
 from evojax_core.algorithms.local.descent import SETTLED, STUCK, Descents, is_clearly_better
 from evojax_core.core.context import Context
 from evojax_core.core.convergence import is_same_point
@@ -66,6 +67,8 @@ class Tally(Record):
         """Whether the hops have been idle for so long that they are unlikely to find more."""
         least = 30 * ctx.domain.dim + 160
         patience = jnp.where(self.found_at > 0, jnp.maximum(least, 2 * self.found_at), least // 3)
+        if (patience_if_dear := allowance.dear_hops(least // 3, ctx)) is not None:
+            patience = jnp.where(self.found_at > 1, patience, patience_if_dear)
         is_unimodal = self.confirmations >= _UNANIMOUS + self.dissents
         return ((self.idle > patience) | is_unimodal) & self._is_up_to_date(ctx)
 
