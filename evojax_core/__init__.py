@@ -5,10 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from evojax_core import operators, problems
 from evojax_core.algorithms.adaptive_de import JADE, LSHADE, SHADE
+from evojax_core.algorithms.annealing import Annealing
 from evojax_core.algorithms.cmaes import CMAES, SepCMAES
 from evojax_core.algorithms.de import DE
 from evojax_core.algorithms.default import default_algorithm
 from evojax_core.algorithms.es import ES
+from evojax_core.algorithms.frugal.bayesian import Bayesian
+from evojax_core.algorithms.frugal.coordinates import CoordinateSearch
+from evojax_core.algorithms.frugal.opening import Opening
+from evojax_core.algorithms.frugal.quasi_newton import QuasiNewton
+from evojax_core.algorithms.frugal.surrogate import Surrogate
 from evojax_core.algorithms.ga import GA
 from evojax_core.algorithms.gradient import es_value_and_grad
 from evojax_core.algorithms.gradient_es import PGPE, OpenES
@@ -22,6 +28,7 @@ from evojax_core.algorithms.restarts import BIPOP, IPOP, Restart
 from evojax_core.algorithms.snes import SNES
 from evojax_core.core.algorithm import Algorithm, Survivors
 from evojax_core.core.box import Box
+from evojax_core.core.choice import Choice
 from evojax_core.core.constraints import equality
 from evojax_core.core.context import Context
 from evojax_core.core.problem import Problem, host
@@ -39,6 +46,7 @@ from evojax_core.running.history import History
 from evojax_core.running.minimize import Optimum, Result, minimize
 from evojax_core.running.run import run
 from evojax_core.running.step import Outcome
+from evojax_core.storage.evaluations import load_evaluations
 from evojax_core.storage.files import StorageError
 from evojax_core.storage.states import load, save
 from evojax_core.sweeps.design import random_design, sobol_design
@@ -88,21 +96,27 @@ __all__ = [
     "SNES",
     "SQP",
     "Algorithm",
+    "Annealing",
     "BasinHopping",
+    "Bayesian",
     "Bits",
     "Box",
+    "Choice",
     "Comparison",
     "Context",
+    "CoordinateSearch",
     "Fit",
     "History",
     "LevenbergMarquardt",
     "Memetic",
     "OpenES",
+    "Opening",
     "Optimum",
     "Outcome",
     "Permutation",
     "Portfolio",
     "Problem",
+    "QuasiNewton",
     "Record",
     "Restart",
     "Result",
@@ -114,6 +128,7 @@ __all__ = [
     "State",
     "Stop",
     "StorageError",
+    "Surrogate",
     "Survivors",
     "Unbounded",
     "__version__",
@@ -129,6 +144,7 @@ __all__ = [
     "host",
     "least_squares",
     "load",
+    "load_evaluations",
     "load_results",
     "minimize",
     "number",

@@ -98,7 +98,7 @@ class _CovarianceAdaptation(Algorithm):
         """A step is cut to a length that a draw could have had (Hansen 2011, arXiv 1110.4181)."""
         domain, n = ctx.domain, ctx.domain.dim
         centre = unfold(search.mean, domain)
-        steps = jnp.where(domain.width > 0, (unfold(x, domain) - centre) / domain.width, 0)
+        steps = domain.in_widths(unfold(x, domain) - centre)
         z = jnp.nan_to_num(self._draws(search.factor, steps))
         longest = math.sqrt(n) + 2 * n / (n + 2)
         z *= jnp.minimum(longest / jnp.linalg.norm(z, axis=1, keepdims=True), 1)

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from evojax_core.algorithms.annealing import Annealing
 from evojax_core.algorithms.cmaes import default_pop_size, gaussian_for
+from evojax_core.algorithms.frugal.batches import whole_batches
+from evojax_core.algorithms.frugal.opening import MODELLED, Opening
 from evojax_core.algorithms.ga import GA
 from evojax_core.algorithms.portfolio import Portfolio
 from evojax_core.algorithms.restarts import Restart
@@ -12,23 +15,36 @@ from evojax_core.core.problem import Problem
 from evojax_core.core.transitions import EVALS_PER_DIMENSION
 
 _PORTFOLIO_DIM = 10_000  # beyond this, its large populations take too much memory
+_OPENING_DIM = 100  # beyond this, its models take too long, and learn too little
 
 
 def default_algorithm(problem: Problem, max_evals: Any = None) -> Algorithm:
     """An algorithm for the problem's space, dimension and noise, and for the budget."""
-    dim = problem.dim
+    dim, batch = problem.dim, problem.marked.batch
     if problem.space.kind in ("bits", "permutation"):
-        return GA() if problem.noisy else Restart(GA())
+        if problem.noisy:
+            return GA()
+        return Annealing(whole_batches(4, batch)) if problem.on_host else Annealing()
+    if max_evals is None or checks.is_traced(max_evals):
+        max_evals = EVALS_PER_DIMENSION * dim
     if problem.noisy:
         # One long run, whose population is as large as the budget allows, averages noise out.
-        if max_evals is None or checks.is_traced(max_evals):
-            max_evals = EVALS_PER_DIMENSION * dim
-        size = min(max_evals // (60 + 20 * dim), 512)
-        return gaussian_for(dim)(pop_size=max(size, default_pop_size(dim)))
+        size = max(min(max_evals // (60 + 20 * dim), 512), default_pop_size(dim))
+        return gaussian_for(dim)(pop_size=whole_batches(size, batch))
+    size = None if batch == 1 else whole_batches(default_pop_size(dim), batch)
     if dim > _PORTFOLIO_DIM:
-        return Restart(gaussian_for(dim)())
-    portfolio = Portfolio(whole_generations=problem.on_host)
+        return Restart(gaussian_for(dim)(size))
+    portfolio = Portfolio(size, whole_generations=problem.on_host)
     if problem.space.whole().any():
         # Integers cut the space into many basins, which favours many short attempts.
-        return portfolio.replace(favour=1.0, wide_share=0.15, de_share=0.1, give_up=3.0)
-    return portfolio
+        portfolio = portfolio.replace(favour=1.0, wide_share=0.15, de_share=0.1, give_up=3.0)
+    return Opening(portfolio, batch) if _is_dear(problem, max_evals) else portfolio
+
+
+def _is_dear(problem: Problem, max_evals: int) -> bool:
+    """Whether evaluations are worth saving by models, and no derivative saves more of them."""
+    if problem.space.kind != "box" or problem.dim > _OPENING_DIM or problem.squares is not None:
+        return False
+    if problem.on_host:
+        return not problem.marked.gradient
+    return max_evals <= MODELLED and not problem.space.real().all()

@@ -74,8 +74,12 @@ class _Succession(Algorithm):
         """A member's search as an attempt begins. `own` is what its last attempt left."""
         return member.setup(inner)
 
+    def judges_itself(self, member: Algorithm) -> bool:
+        """Whether `is_spent` ends its attempts. Its generation must then fit in one round."""
+        return member.needs_derivatives
+
     def is_spent(self, member: Algorithm, own: Any, inner: Context) -> Any:
-        """Whether a member that follows derivatives has come to the end of its attempt."""
+        """Whether a member that judges itself has come to the end of its attempt."""
         return member.has_converged(own, inner)
 
     def is_hopeless(self, plan: Plan, attempt: Attempt, x: Array, ctx: Context) -> Any:
@@ -178,14 +182,13 @@ class _Succession(Algorithm):
             )
 
         def descend(member: Algorithm, held: tuple[Any, Attempt]) -> tuple[Any, Attempt]:
-            """Its generation fits in one round, and it judges its own progress."""
             own = member.update(held[0], x[: member.rows], scores[: member.rows], inner)
             convergence = attempt.convergence.replace(converged=self.is_spent(member, own, inner))
             return own, attempt.replace(generation=attempt.generation + 1, convergence=convergence)
 
         searches = list(search.searches)
         for i, member in enumerate(self.members(plan.notes, ctx)):
-            due, is_local = complete & (plan.member == i), member.needs_derivatives
+            due, is_local = complete & (plan.member == i), self.judges_itself(member)
             learning = partial(descend if is_local else learn, member)
             searches[i], attempt = when(due, learning, (searches[i], attempt), is_costly=is_local)
 

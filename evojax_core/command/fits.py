@@ -10,8 +10,9 @@ from tabulate import tabulate
 from evojax_core.analysis import tables
 from evojax_core.analysis.datasets import ranked
 from evojax_core.command.outputs import Outputs
+from evojax_core.core.named import names_of
 from evojax_core.core.problem import Problem
-from evojax_core.fitting.assessment import assessed, names
+from evojax_core.fitting.assessment import assessed
 from evojax_core.fitting.jacobian import evals_to_reserve
 from evojax_core.fitting.residuals import terms_of
 
@@ -21,7 +22,7 @@ _FAILED = "The fit has failed: it is not finite, breaks a constraint or misses t
 def write_fit(results: xr.Dataset, folder: Path, problem: Problem) -> None:
     """Write and print the parameters of the best run, with their uncertainties."""
     best, space = results.isel(run=int(ranked(results).values.argmin())), problem.space
-    x, labels, outputs = best["x"].values, names(space), Outputs(folder)
+    x, labels, outputs = best["x"].values, names_of(space), Outputs(folder)
     evals = evals_to_reserve(problem.dim, None)
     terms, dtype = terms_of(problem, results.attrs["dtype"])
     fit = assessed(problem, space.restore(x), bool(best["feasible"]), terms, dtype, evals)

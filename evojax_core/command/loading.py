@@ -16,6 +16,7 @@ from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.box import Box
+from evojax_core.core.choice import Choice
 from evojax_core.core.constraints import equality
 from evojax_core.core.problem import Problem, host
 from evojax_core.core.settings import build
@@ -25,7 +26,7 @@ from evojax_core.core.squares import Squares
 from evojax_core.fitting.residuals import with_known_size
 
 _BUILT_IN = ("name", "dim", "shifted", "rotated", "seed", "lower", "upper")
-_BOX = ("lower", "upper", "dim", "log", "integer")
+_BOX = ("lower", "upper", "dim", "log", "integer", "shape")
 _SPACES = ("bits", "permutation", "space")
 _OWN = ("function", "args", "constraints", "equalities", "host", "vectorized", "folder")
 _FIT = ("residuals", "weights", "loss", "f_scale", "absolute_sigma")
@@ -156,10 +157,7 @@ def _space(spec: dict[str, Any]) -> Space:
         raise ValueError("needs one space: lower and upper, or bits, permutation or space.")
     if "space" in spec:
         with within("space"):
-            named = table(spec["space"]).items()
-            return as_space(
-                {k: _box(table(v, _BOX)) if isinstance(v, dict) else v for k, v in named}
-            )
+            return as_space(_named(table(spec["space"])))
     if not box:
         kind = "bits" if "bits" in spec else "permutation"
         with within(kind):
@@ -168,6 +166,31 @@ def _space(spec: dict[str, Any]) -> Space:
     if space.dim is None:
         raise ValueError("needs a dim, or lists for lower and upper.")
     return space
+
+
+def _named(spec: dict[str, Any]) -> dict[str, Any]:
+    parts = {}
+    for name, given in spec.items():
+        with within(name):
+            parts[name] = _named_part(given)
+    return parts
+
+
+def _named_part(given: Any) -> Any:
+    """TOML has no tuples, so here a pair of numbers is a range."""
+    if isinstance(given, list) and not all(isinstance(item, str) for item in given):
+        if len(given) != 2:
+            raise ValueError(
+                f"is no [low, high] pair. For a choice, write {{ options = {given} }}."
+            )
+        return Box(*given)
+    if not isinstance(given, dict):
+        return given
+    if "options" in given:
+        return Choice(table(given, ["options"])["options"])
+    # A lone number is no space, so a table that has one was meant for a box.
+    is_box = given.keys() & _BOX[:2] or any(isinstance(v, int | float) for v in given.values())
+    return _box(table(given, _BOX)) if is_box else _named(given)
 
 
 def _box(spec: dict[str, Any]) -> Box:

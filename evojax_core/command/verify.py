@@ -73,9 +73,10 @@ class _Repeat:
         problem, algorithm = self._parts
         algorithm = algorithm.replace(**loading.resolved(cell, Path()))
         again = minimize(problem, algorithm=algorithm, run=run, **self._options)
-        x = np.hstack(list(again.x.values())) if isinstance(again.x, dict) else again.x
         found: dict[str, Any] = {"fun": again.fun, "nfev": again.nfev, "nit": again.nit}
-        return found | ({} if problem.space.kind == "unbounded" else {"x": np.ravel(x)})
+        if problem.space.kind == "unbounded":
+            return found
+        return found | {"x": problem.space.values_of(again.x).astype(again.dtype)}
 
     def compared(self, index: dict[str, int]) -> tuple[str, list[str]]:
         stored, grid = self._stored.isel(index), self._settings["grid"]

@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core import checks, horizon
-from evojax_core.core.settings import count
 from evojax_core.core.space import Space, as_rows
 from evojax_core.core.tree import static
 
@@ -21,14 +20,16 @@ class Box(Space):
 
     Each argument is one value or one per coordinate. `log` searches a coordinate's logarithm, and
     `integer` keeps it whole. Scalar bounds with no `dim` describe one number, not a vector. A
-    bound may be infinite, or None for the same.
+    bound may be infinite, or None for the same. A `shape`, or bounds that have one, make the
+    candidate a matrix or any other array.
     """
 
     lower: Any
     upper: Any
-    dim: int | None = count(None)
+    dim: Any = static(None)
     log: Any = static(False)
     integer: Any = static(False)
+    shape: Any = static(None)  # None unless it has several axes
     # Which coordinates have an infinite bound. See `core.horizon`.
     endless: Any = dataclasses.field(default=False, init=False, metadata={"static": True})
 
@@ -39,6 +40,7 @@ class Box(Space):
             "upper": _bounds("upper", self.upper, math.inf, xp),
             **{name: _flags(name, getattr(self, name)) for name in ("log", "integer")},
         }
+        given = self._flattened(given, xp)
         lengths = {name: len(value) for name, value in given.items() if value.ndim}
         lengths |= {} if self.dim is None else {"dim": self.dim}
         if len(set(lengths.values())) > 1 or 0 in lengths.values():
@@ -53,6 +55,38 @@ class Box(Space):
             self._set(**{name: bool(flags.any()) if flags.all() == flags.any() else tuple(flags)})
         if xp is np:
             self._check_bounds()
+
+    def _flattened(self, given: dict[str, Any], xp: Any) -> dict[str, Any]:
+        """The arguments with at most one axis. This sets `shape` and `dim` if they had more."""
+        shape, dim = self.shape, self.dim
+        if isinstance(dim, tuple | list) and shape is None:
+            shape, dim = dim, None
+        shapes = {name: value.shape for name, value in given.items() if value.ndim}
+        if shape is None and all(len(each) == 1 for each in shapes.values()):
+            self._set(dim=None if dim is None else _length("dim", dim))
+            return given
+        try:
+            if shape is None:
+                shape = np.broadcast_shapes(*shapes.values())
+            shape = tuple(_length("shape", n) for n in np.atleast_1d(np.array(shape, object)))
+            self._set(dim=math.prod(shape), shape=shape if len(shape) > 1 else None)
+            super().check()
+            if dim not in (None, self.dim):
+                raise ValueError(f"dim is {dim}")
+            return {
+                name: value
+                if value.shape in ((), (self.dim,))
+                else xp.broadcast_to(value, shape).ravel()
+                for name, value in given.items()
+            }
+        except ValueError as error:
+            raise ValueError(
+                f"A box needs one shape, but got {shapes | {'shape': shape}}: {error}"
+            ) from None
+
+    @property
+    def _own_shape(self) -> tuple[int, ...]:
+        return self.shape or (() if self.dim is None else (self.dim,))
 
     def _check_bounds(self) -> None:
         lower, upper = self.lower, self.upper
@@ -140,15 +174,10 @@ class Box(Space):
     def extremes(self) -> np.ndarray:
         return np.array([self.lower, self.upper])
 
-    def corners(self) -> list[Any]:
-        """The lowest and the highest point, as the user's own call would have them."""
+    def corners(self) -> list[list[Any]]:
         lower = np.where(self.integer, np.ceil(self.lower), self.lower)
-        return [
-            self.restore(x) for x in (lower, np.where(self.integer, self.upper // 1, self.upper))
-        ]
-
-    def whole_corners(self) -> list[list[Any]]:
-        return [[corner] for corner in self.corners()] if self.integer else []
+        upper = np.where(self.integer, self.upper // 1, self.upper)
+        return [[self.restore(lower)], [self.restore(upper)]]
 
     def is_at_horizon(self, flat: Array) -> Any:
         return bool(self.endless) and jnp.any(
@@ -161,7 +190,15 @@ class Box(Space):
             x = jnp.clip(x, *self._attainable())
         if self.dim is None:
             x = x[..., 0].astype(int) if self.integer else x[..., 0]
-        return [x]
+        return [self.as_tree(x)]
+
+    def as_tree(self, flat: Array) -> Array:
+        return flat.reshape(*flat.shape[:-1], *self.shape) if self.shape else flat
+
+    def snapped(self, flat: Array) -> Array:
+        return _on(
+            self.integer, lambda flat: self._searched(self.values(flat).astype(flat.dtype)), flat
+        )
 
     def slopes(self, flat: Array) -> Array | None:
         if not (self.log or self.endless):
@@ -174,13 +211,13 @@ class Box(Space):
     def restore(self, values: np.ndarray) -> Any:
         if self.dim is None:
             return int(values[0]) if self.integer else float(values[0])
-        return values
+        return self.as_tree(values)  # type: ignore[arg-type]
 
     def shaped(self, values: np.ndarray) -> Any:
-        return values[0].item() if self.dim is None else values
+        return values[0].item() if self.dim is None else self.as_tree(values)  # type: ignore[arg-type]
 
     def encode(self, x: Any) -> Array:
-        points = as_rows(x, () if self.dim is None else (self.dim,))
+        points = as_rows(x, self._own_shape)
         if not checks.is_traced(points, self):
             outside = ~((points >= self.lower) & (points <= self.upper))
             if outside.any():
@@ -193,6 +230,10 @@ class Box(Space):
 
     def whole(self) -> np.ndarray:
         return np.broadcast_to(self.integer & ~np.logical_or(self.log, self.endless), self.size)
+
+
+def _length(name: str, value: Any) -> int:
+    return checks.integer(name, value, 1, 2**31 - 1)
 
 
 def _as_array(value: Any, xp: Any) -> Any:
@@ -208,15 +249,15 @@ def _bounds(name: str, value: Any, missing: float, xp: Any) -> Any:
     array = _as_array(missing if value is None else value, xp)
     if array.dtype == object and all(type(bound) in (int, float) for bound in array.flat):
         array = array.astype(float)  # Python integers beyond 64 bits, such as 10**20
-    if array.ndim > 1 or (array.size and array.dtype.kind not in "fiu"):
-        raise TypeError(f"{name} must be a number or a flat list of them, got {value!r}.")
+    if array.size and array.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be a number or an array of them, got {value!r}.")
     return array.astype(float)
 
 
 def _flags(name: str, value: Any) -> np.ndarray:
     array = _as_array(value, np)
-    if array.ndim > 1 or array.dtype.kind not in "bfiu" or not np.isin(array, (0, 1)).all():
-        raise TypeError(f"{name} must be true, false or a flat list of them, got {value!r}.")
+    if array.dtype.kind not in "bfiu" or not np.isin(array, (0, 1)).all():
+        raise TypeError(f"{name} must be true, false or an array of them, got {value!r}.")
     return array.astype(bool)
 
 

@@ -42,6 +42,11 @@ class Context:
         """Where a distribution starts: at the user's first point, or at a random one."""
         return (self.domain.inner_point(self.rng) if self.x0 is None else self.x0)[0]
 
+    def known_value(self, row: Array) -> Array:
+        """Its value if it is the best point so far, which need not be paid for again; else inf."""
+        assert self.best is not None
+        return jnp.where(jnp.all(row == self.best_row), self.best.value, jnp.inf)
+
     def with_starts(self, sample: Array) -> Array:
         """`sample` with as many of the start points as it has room for in its first rows."""
         return dataclasses.replace(

@@ -55,6 +55,10 @@ class Domain(Record):
             return self.space.origin(self.dtype)
         return jnp.broadcast_to(self.lower + self.width / 2, self.dim)
 
+    def in_widths(self, step: Array) -> Array:
+        """A difference of rows as a share of each coordinate's width, and 0 for a fixed one."""
+        return jnp.where(self.width > 0, step / self.width, 0)
+
     def clip(self, x: Array) -> Array:
         """The nearest point within the bounds. Even NaN ends up within them."""
         if not self.bounded:

@@ -16,6 +16,8 @@ from evojax_core.core.spaces import as_space
 from evojax_core.core.squares import Squares
 from evojax_core.core.tree import map_in_order, static
 
+MOST_BATCH = 1024
+
 
 @dataclasses.dataclass(frozen=True)
 class Host:
@@ -25,6 +27,7 @@ class Host:
     executor: Executor | None = None
     vectorized: bool = False
     gradient: Callable[..., Any] | bool = False
+    batch: int = 1
 
     def __call__(self, *args: Any) -> Any:
         return self.fn(*args)
@@ -36,6 +39,7 @@ def host(
     vectorized: bool = False,
     *,
     gradient: Callable[..., Any] | bool | None = None,
+    batch: int | None = None,
 ) -> Host:
     """Mark `fn` as plain Python: NumPy, a simulator, a subprocess.
 
@@ -46,6 +50,8 @@ def host(
         gradient: A function that is called like `fn` and returns its gradient, shaped like `x`;
             or True if `fn` returns the pair `(value, gradient)`. For residuals it is their
             Jacobian, with a row for each residual.
+        batch: How many points the default asks for at a time; by default as many as the executor
+            has workers. The result depends on this number, and not on the executor.
     """
     if not callable(fn):
         raise TypeError(f"host needs a function, got {fn!r}.")
@@ -55,7 +61,10 @@ def host(
         raise ValueError("A vectorized function gets a whole generation, so it takes no executor.")
     if not (gradient is None or callable(gradient) or isinstance(gradient, bool)):
         raise TypeError(f"gradient must be a function of x, or True; got {gradient!r}.")
-    return Host(fn, executor, checks.boolean("vectorized", vectorized), gradient or False)
+    if batch is None:  # executors have no public name for it, but Python's and loky's agree
+        batch = min(getattr(executor, "_max_workers", 1), MOST_BATCH)
+    batch = checks.integer("batch", batch, 1, MOST_BATCH)
+    return Host(fn, executor, checks.boolean("vectorized", vectorized), gradient or False, batch)
 
 
 def unmarked(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -147,6 +156,11 @@ class Problem(Settings):
     @property
     def on_host(self) -> bool:
         return any(isinstance(fn, Host) for fn in (self.fn, *map(_function_of, self.constraints)))
+
+    @property
+    def marked(self) -> Host:
+        """The objective with its options as a `host` function, whether or not it is one."""
+        return self.fn if isinstance(self.fn, Host) else Host(self.fn)
 
     def check_signature(self) -> None:
         """Raise if the objective cannot be called as the drivers will call it."""

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,9 @@ from jax import Array
 from evojax_core.core import checks, memory
 from evojax_core.core.settings import Settings, describe
 from evojax_core.core.tree import shapes_of
+
+if TYPE_CHECKING:
+    from evojax_core.core.choice import Choice
 
 _LEAST_BYTES = 128  # for each coordinate: the bounds, the best point and the smallest population
 
@@ -42,8 +45,8 @@ class Space(Settings):
         """The lowest and the highest flat row in the user's units."""
         return np.outer([-np.inf, np.inf], np.ones(self.size))
 
-    def whole_corners(self) -> list[list[Any]]:
-        """Points like `unpack`'s, in NumPy, that show how far any whole coordinates range."""
+    def corners(self) -> list[list[Any]]:
+        """Points like `unpack`'s, in NumPy, that show how far the coordinates range."""
         return []
 
     def candidate_types(self, dtype: Any) -> tuple[jax.ShapeDtypeStruct, ...]:
@@ -104,6 +107,10 @@ class Space(Settings):
         """One row of `values` in the user's structure, as NumPy."""
         return values
 
+    def values_of(self, x: Any) -> np.ndarray:
+        """The inverse of `restore`."""
+        return self.from_tree(x, (), np)
+
     def shaped(self, values: np.ndarray) -> Any:
         """Something of each coordinate, such as its error, in the user's structure as it is."""
         return self.as_tree(values)  # type: ignore[arg-type]
@@ -122,6 +129,14 @@ class Space(Settings):
     def whole(self) -> np.ndarray:
         """Which flat coordinates are rounded to a unit grid."""
         return np.zeros(self.size, bool)
+
+    def snapped(self, flat: Array) -> Array:
+        """Flat rows moved so that those which stand for the same candidate are equal."""
+        return jnp.round(flat) if self.kind == "bits" else flat
+
+    def choices(self) -> dict[int, "Choice"]:
+        """By their flat coordinates."""
+        return {}
 
     def labels(self) -> list[Any]:
         """A name for each flat coordinate."""

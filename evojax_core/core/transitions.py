@@ -84,7 +84,7 @@ def _context(state: State, part: int) -> Context:
 
 def has_converged(algorithm: "Algorithm", state: State) -> Any:
     """The algorithm's own verdict on a state that `tell` returned."""
-    if state.offer is None:  # only those that use derivatives have one, so this saves the tracing
+    if algorithm.converges and state.offer is None:  # those have none, so this saves the tracing
         return False
     return _bound(algorithm, state.domain).has_converged(state.search, _context(state, UPDATE))
 
@@ -139,18 +139,26 @@ def ask(algorithm: "Algorithm", state: State) -> tuple[list[Array], State]:
                 f"{type(algorithm).__name__} proposed shape {x.shape}, but the state was made "
                 f"for {(state.rows, ctx.domain.dim)}."
             )
-        count = jnp.minimum(algorithm.wanted(search, ctx), state.max_evals - state.nfev)
         x = ctx.domain.clip(x.astype(ctx.domain.dtype))
         # A model's candidates are better written straight into their leaves.
         x = materialize(x) if ctx.domain.bounded else x
-        state = state.replace(search=search, candidates=x, count=count.astype(jnp.int32))
-        if state.offer is not None and state.offer.is_exact:
-            most = jnp.minimum(
-                state.count, algorithm.differentiated_rows(state.offer, ctx.domain.dim)
-            )
-            state = state.replace(differentiated=most * algorithm.wants_derivatives(search, ctx))
+        state = _counted(algorithm, state.replace(search=search, candidates=x), ctx)
     assert state.candidates is not None
     return state.domain.space.unpack(state.candidates), state
+
+
+def recounted(algorithm: "Algorithm", state: State) -> State:
+    """A state that `ask` returned, after its `max_evals` has changed."""
+    return _counted(_bound(algorithm, state.domain), state, _context(state, PROPOSE))
+
+
+def _counted(algorithm: "Algorithm", state: State, ctx: Context) -> State:
+    count = jnp.minimum(algorithm.wanted(state.search, ctx), state.max_evals - state.nfev)
+    state = state.replace(count=count.astype(jnp.int32))
+    if state.offer is None or not state.offer.is_exact:
+        return state
+    most = jnp.minimum(state.count, algorithm.differentiated_rows(state.offer, ctx.domain.dim))
+    return state.replace(differentiated=most * algorithm.wants_derivatives(state.search, ctx))
 
 
 @jax.jit

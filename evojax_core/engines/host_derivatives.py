@@ -65,7 +65,7 @@ class HostDerivatives:
 
     def _jacobian(self, x: Any, margins: np.ndarray, limits: Any) -> np.ndarray:
         """By finite differences, which call the constraints alone."""
-        flat, jacobian = self.space.from_tree(x, (), np), np.zeros((len(margins), self.space.size))
+        flat, jacobian = self.space.values_of(x), np.zeros((len(margins), self.space.size))
         flat = flat if flat.dtype.kind == "f" else flat.astype(float)
         lower, upper = self.space.extremes()
         steps = nudges(flat, lower, upper, np) * self.space.real()

@@ -1,5 +1,6 @@
 """Calling a `host` function and its constraints, and reading what they return."""
 
+import bisect
 import contextlib
 import functools
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from evojax_core.core import constraints
 from evojax_core.core.derivatives import DENSE_DIM, Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import WrongResult, as_numbers, one_number
-from evojax_core.core.problem import Host, Problem
+from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
 from evojax_core.core.squares import Squares
 from evojax_core.core.tree import own_copy
@@ -24,13 +25,15 @@ from evojax_core.tracing.precision import precision
 # For each candidate, its value and its violation, and then an array if derivatives were wanted of
 # it. It has None while it has not been evaluated.
 Results = list[tuple[Any, ...] | None]
+# It is given a candidate's place and its result, at once, perhaps twice, and from any thread.
+Keep = Callable[[int, tuple[Any, ...]], None]
 
 
 class HostFunction:
     """Candidates come as the arrays that `Space.unpack` gives, with one in each row."""
 
     def __init__(self, problem: Problem, dtype: np.dtype) -> None:
-        self.marked = problem.fn if isinstance(problem.fn, Host) else Host(problem.fn)
+        self.marked = problem.marked
         self._problem, self._dtype = problem, dtype
         # Each is shown every batch of candidates, with the values and violations that it has.
         self.observers: list[Callable[[list[np.ndarray], Results], None]] = []
@@ -50,7 +53,7 @@ class HostFunction:
     def evaluate(self, arrays: list[np.ndarray]) -> np.ndarray:
         """A row of value and violation for each candidate."""
         results: Results = [None] * len(arrays[0])
-        self._fill(arrays, results, Halt(), None, 0)
+        self._fill(arrays, results, Halt(), None, 0, None)
         return np.array(results, float)
 
     def returned(self, points: list[Any]) -> list[Any]:
@@ -67,13 +70,14 @@ class HostFunction:
         halt: Halt,
         offer: Offer | None = None,
         differentiated: int = 0,
+        keep: Keep | None = None,
     ) -> None:
         """Enter the missing `results` as they come, so that an exception or a halt loses none.
 
         The first `differentiated` of them get the derivatives of `offer` too.
         """
         try:
-            self._fill(arrays, results, halt, offer, differentiated)
+            self._fill(arrays, results, halt, offer, differentiated, keep)
         finally:
             for observe in self.observers:
                 observe(arrays, [result and result[:2] for result in results])
@@ -85,6 +89,7 @@ class HostFunction:
         halt: Halt,
         offer: Offer | None,
         differentiated: int,
+        keep: Keep | None,
     ) -> None:
         missing = [i for i, result in enumerate(results) if result is None]
         if not missing:
@@ -101,24 +106,34 @@ class HostFunction:
             derivatives,
         )
         if marked.vectorized:
-            results[:] = self._vectorized(call, arrays, differentiated)
+            leading = bisect.bisect_left(missing, differentiated)
+            for i, result in zip(
+                missing, self._vectorized(call, [a[missing] for a in arrays], leading)
+            ):
+                results[i] = result
+                if keep is not None:
+                    keep(i, result)
             return
         candidates = self._candidates(arrays)
         if marked.executor is not None:
             wanted = {i: (candidates[i], i < differentiated) for i in missing}
-            _fill_in_parallel(marked.executor, call, wanted, results, halt)
-        else:
-            for i in missing:
-                results[i] = call(candidates[i], i < differentiated)
-                if halt.requested():
-                    return
+            _fill_in_parallel(marked.executor, call, wanted, results, halt, keep)
+            return
+        for i in missing:
+            results[i] = result = call(candidates[i], i < differentiated)
+            if keep is not None:
+                keep(i, result)
+            if halt.requested():
+                return
 
     def _candidates(self, arrays: list[np.ndarray]) -> list[Any]:
         """Copies, since a function may write to its argument. Whole numbers are Python's."""
         columns = [a.tolist() if a.ndim == 1 and a.dtype.kind == "i" else a.copy() for a in arrays]
         return [self._problem.space.assemble(list(row)) for row in zip(*columns)]
 
-    def _vectorized(self, call: "_Call", arrays: list[np.ndarray], differentiated: int) -> Results:
+    def _vectorized(
+        self, call: "_Call", arrays: list[np.ndarray], differentiated: int
+    ) -> list[Any]:
         space, rows = self._problem.space, len(arrays[0])
         batch = space.assemble([array.copy() for array in arrays])
         values, slopes = call.result_and_slopes(batch, differentiated > 0)
@@ -213,15 +228,32 @@ def _test_points(space: Space, dtype: np.dtype) -> list[jax.Array]:
 
 
 def _fill_in_parallel(
-    executor: Executor, evaluate: Any, candidates: dict[int, Any], results: Results, halt: Halt
+    executor: Executor,
+    evaluate: Any,
+    candidates: dict[int, Any],
+    results: Results,
+    halt: Halt,
+    keep: Keep | None,
 ) -> None:
     """Results are entered by their place, so the number of workers changes nothing."""
     futures, is_patient = {}, True
+
+    def keep_if_sound(i: int, future: Any) -> None:
+        if keep is not None and not future.cancelled() and future.exception() is None:
+            keep(i, future.result())
+
+    def enter(i: int) -> None:
+        results[i] = result = futures[i].result()
+        if keep is not None:  # a future wakes those who wait for it before it calls back
+            keep(i, result)
+
     try:
         for i, given in candidates.items():
             futures[i] = executor.submit(evaluate, *given)
-        for i, future in futures.items():
-            results[i] = future.result()
+            if keep is not None:
+                futures[i].add_done_callback(functools.partial(keep_if_sound, i))
+        for i in futures:
+            enter(i)
             if halt.requested():
                 return
     except KeyboardInterrupt:
@@ -233,4 +265,4 @@ def _fill_in_parallel(
         for i in begun:
             with contextlib.suppress(Exception):
                 if (is_patient or futures[i].done()) and futures[i].exception() is None:
-                    results[i] = futures[i].result()
+                    enter(i)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.engines import compiler, devices
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
-from evojax_core.engines.host_function import HostFunction, Results
+from evojax_core.engines.host_function import HostFunction, Keep, Results
 from evojax_core.engines.programs import Program, program_for
 
 if TYPE_CHECKING:
@@ -33,6 +34,11 @@ class _Round:
     # Of the candidates; or, once a noisy run has stopped, of the samples of its answer.
     results: Results = dataclasses.field(default_factory=list)
     is_told: bool = True  # whether any round came before
+
+    @functools.cached_property
+    def status(self) -> list[int]:
+        """How many candidates count, the generation, the stop, and how many need derivatives."""
+        return np.asarray(self.arrays[0]).tolist()
 
 
 class HostEngine(Engine):
@@ -55,20 +61,36 @@ class HostEngine(Engine):
                     steps.begin(jax.tree.leaves(self._job), numbers, tile.keys[0]), [], False
                 )
         while True:
-            status, *candidates = tile.carry.arrays[: steps.offered]
-            count, generation, stop, *differentiated = np.asarray(status).tolist()
+            _, generation, stop, *_ = tile.carry.status
             if stop != Stop.running or generation >= until:
                 break
-            results = tile.carry.results = tile.carry.results or [None] * count
-            arrays = [np.asarray(array)[:count] for array in candidates]
-            self._function.fill(arrays, results, halt, self._job.offer, *differentiated)
-            if None in results:
+            self._evaluate(tile, halt)
+            if None in tile.carry.results:
                 break
-            tile.carry = self._told(tile.carry, results)
+            tile.carry = self._told(tile.carry, tile.carry.results)
             if halt.requested():
                 break
         tile.generation = until
         return self._report(tile.carry, is_final=stop != Stop.running)
+
+    def _evaluate(self, tile: Tile, halt: Halt) -> None:
+        """Enter the results that the tile's round lacks."""
+        self._fill(tile.carry, self._candidates(tile.carry), halt)
+
+    def _candidates(self, asked: _Round) -> list[np.ndarray]:
+        count = asked.status[0]
+        return [np.asarray(array)[:count] for array in asked.arrays[1 : self._steps.offered]]
+
+    def _fill(
+        self, asked: _Round, arrays: list[np.ndarray], halt: Halt, keep: Keep | None = None
+    ) -> None:
+        count, _, _, *differentiated = asked.status
+        asked.results = asked.results or [None] * count
+        self._function.fill(arrays, asked.results, halt, self._job.offer, sum(differentiated), keep)
+
+    def _sample(self, copies: list[np.ndarray], results: Results) -> None:
+        """Enter the results that the measurement of a noisy answer lacks."""
+        self._function.fill(copies, results, Halt())
 
     def _told(self, asked: _Round, results: Any) -> _Round:
         """The next round, after these results of the leading candidates."""
@@ -88,7 +110,7 @@ class HostEngine(Engine):
         if last is None:
             return None
         done = [i for i, result in enumerate(last.results) if result is not None]
-        if done and np.asarray(last.arrays[0])[2] == Stop.running:
+        if done and last.status[2] == Stop.running:
             leading = [result or (np.nan, np.nan) for result in last.results[: done[-1] + 1]]
             last, gaps = self._told(last, leading), len(leading) - len(done)
         report = self._report(last, is_final=False)
@@ -111,7 +133,7 @@ class HostEngine(Engine):
                 last.results if last.results and not is_running else [None] * int(samples)
             )
             copies = [np.repeat(array[None], samples, axis=0) for array in answer]
-            self._function.fill(copies, last.results, Halt())
+            self._sample(copies, last.results)
             scores = [result[:2] for result in last.results if result]
             report = reported(np.mean(scores, axis=0, dtype=self._job.dtype))[0]
         return {name: values[None] for name, values in report.items()}
@@ -150,23 +172,29 @@ class _Steps:
         self.exchange = compiler.compile_for(device, exchange, program.step_bytes)
         begin = jax.jit(self._begin).lower(*given)
         self.begin = compiler.compile_for(device, begin, program.step_bytes)
-        self.report = jax.jit(self._report)
+        self.report, self.amended = jax.jit(self._report), jax.jit(self._amended)
 
     def parts(self, table: Any) -> tuple[Any, Any]:
         """Its scores and its derivatives, each with a row for each candidate."""
         scores, derivatives = table[1 : 1 + 2 * self._rows], table[1 + 2 * self._rows :]
         return scores.reshape(-1, 2), derivatives.reshape(self._differentiated, self.width)
 
+    def state(self, packed: list[Array]) -> State:
+        """In NumPy."""
+        return self._packing.unpack(list(map(np.asarray, packed)))[2].state
+
     def _ask(self, inputs: list[Array], numbers: Array, run: "Run") -> tuple[list[Array], Any]:
         job, algorithm = self._program.unflatten(inputs, numbers)
         run = job.ask(algorithm, run)
-        state = run.state
+        return self._offered(job, run.state, run.stop), (inputs, numbers, run)
+
+    def _offered(self, job: "Job", state: State, stop: Array) -> list[Array]:
         assert state.candidates is not None
-        status: list[Any] = [state.count, state.generation, run.stop]
+        status: list[Any] = [state.count, state.generation, stop]
         if state.offer is not None:  # finite differences need the residuals in every generation
             every = jnp.minimum(state.count, self._differentiated)
             status.append(state.differentiated if state.offer.is_exact else every)
-        return [jnp.stack(status), *job.space.unpack(state.candidates)], (inputs, numbers, run)
+        return [jnp.stack(status), *job.space.unpack(state.candidates)]
 
     def _first(self, inputs: list[Array], numbers: Array, key: Array) -> tuple[list[Array], Any]:
         job, algorithm = self._program.unflatten(inputs, numbers)
@@ -187,6 +215,16 @@ class _Steps:
         run = job.note(algorithm, job.tell(algorithm, run, evaluation))
         offer, whole = self._ask(inputs, numbers, run)
         return offer + self._packing.pack(whole)
+
+    def _amended(self, packed: list[Array], max_evals: Array, rows: Array) -> list[Array]:
+        """The same round with this budget and these candidates."""
+        inputs, numbers, run = self._packing.unpack(packed)
+        job, algorithm = self._program.unflatten(inputs, numbers)
+        job = job.replace(limits=job.limits.replace(max_evals=max_evals))
+        run = job.rebudgeted(algorithm, run)
+        run = run.replace(state=run.state.replace(candidates=rows))
+        whole = jax.tree.leaves(job), numbers, run
+        return self._offered(job, run.state, run.stop) + self._packing.pack(whole)
 
     def _report(self, packed: list[Array], mean: Array | None) -> tuple[Any, list[Array], Any]:
         inputs, numbers, run = self._packing.unpack(packed)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from evojax_core.core.domain import Domain
+from evojax_core.core.named import names_of
 from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
-from evojax_core.core.spaces import NamedBoxes
 from evojax_core.fitting.jacobian import jacobian_at
 from evojax_core.fitting.residuals import Terms
 from evojax_core.fitting.uncertainty import Uncertainty, uncertainty
@@ -24,7 +24,7 @@ def assessed(
     assert problem.squares is not None
     with precision(dtype):
         space = problem.space.rounded(dtype)
-        values, bounds = space.from_tree(x, (), np).astype(float), space.extremes().astype(float)
+        values, bounds = space.values_of(x).astype(float), space.extremes().astype(float)
         row, limits = quickly_compiled(_located, space, space.shaped(values.astype(dtype)))
     is_free = space.real() & (bounds[0] < bounds[1])
     covariance, residuals, dof, nfev = np.full((space.size,) * 2, np.nan), np.zeros(0), None, 0
@@ -36,7 +36,7 @@ def assessed(
         if np.isfinite(residuals).all():
             found = uncertainty(values, bounds, is_free, jacobian, problem.squares)
             covariance, at_bound, dof = found.covariance, found.at_bound, found.dof
-            sentences = _statements(found, is_free, np.array(names(space)))
+            sentences = _statements(found, is_free, np.array(names_of(space)))
         elif np.isfinite(residuals).any():
             first = np.flatnonzero(~np.isfinite(residuals))[0]
             sentences = [f"If residual {first} is that of a missing value, give it a weight of 0."]
@@ -57,10 +57,6 @@ def _located(space: Space, x: Any) -> tuple[jax.Array, jax.Array]:
     domain = Domain.of(space, row.dtype)
     limits = [jnp.broadcast_to(side, row.shape) for side in (domain.lower, domain.upper)]
     return domain.clip(row), jnp.stack(limits)
-
-
-def names(space: Space) -> list[str]:
-    return space.labels() if isinstance(space, NamedBoxes) else [f"x[{i}]" for i in space.labels()]
 
 
 def _statements(found: Uncertainty, is_free: np.ndarray, labels: np.ndarray) -> list[str]:

@@ -4,6 +4,8 @@ On a CPU, small matrices are worked in plain array operations. A library call wo
 their arithmetic, and would keep XLA from making the whole loop one kernel.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -76,8 +78,12 @@ def solve_positive(matrix: Array, v: Array) -> Array:
     """`matrix^-1 v`, for a positive definite matrix. It suits `vmap`."""
     if len(v) <= _SMALL_SYSTEM:
         return _by_gauss_jordan(matrix, v)
-    # On a CPU, LAPACK's batched calls wait on XLA's thread pool, and can deadlock it.
-    return by_platform(matrix, v, cpu=sequential_vmap(_by_cholesky), wide=_by_cholesky)
+    return run_by_run(_by_cholesky, matrix, v)
+
+
+def run_by_run(function: Any, *operands: Any) -> Any:
+    """On a CPU, LAPACK's batched calls wait on XLA's thread pool, and can deadlock it."""
+    return by_platform(*operands, cpu=sequential_vmap(function), wide=function)
 
 
 def _by_cholesky(matrix: Array, v: Array) -> Array:

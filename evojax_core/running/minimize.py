@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import inspect
+import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -18,14 +20,18 @@ from evojax_core.core.random import MAX_SEED
 from evojax_core.core.settings import describe
 from evojax_core.core.stop import Stop
 from evojax_core.engines import devices
-from evojax_core.engines.engine import Halt, Report, Tile
+from evojax_core.engines.engine import Engine, Halt, Report, Tile
+from evojax_core.engines.recording import RecordingEngine, Trail
 from evojax_core.running import results
 from evojax_core.running.placement import placed, suits_accelerator
 from evojax_core.running.progress import Progress, runs_done
 from evojax_core.running.request import Request
+from evojax_core.running.revision import revised
+from evojax_core.running.run_folder import RunFolder, columns_of
 from evojax_core.running.step import OPTIMA
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 _REASONS = {
@@ -75,6 +81,14 @@ class Result:
     history: "xr.Dataset | None" = dataclasses.field(default=None, repr=False)
     njev: int = 0
     optima: list[Optimum] = dataclasses.field(default_factory=list, repr=False)
+    _evaluations: Callable[[], "pd.DataFrame"] | None = dataclasses.field(
+        default=None, repr=False, compare=False
+    )
+
+    @property
+    def evaluations(self) -> "pd.DataFrame | None":
+        """Every point at which a `host` function was evaluated, and its value; else None."""
+        return None if self._evaluations is None else self._evaluations()
 
 
 def minimize(
@@ -96,6 +110,7 @@ def minimize(
     callback: Callable[[Result], Any] | None = None,
     max_time: float | None = None,
     progress: bool | None = None,
+    out: str | os.PathLike[str] | None = None,
     **budgets: Any,
 ) -> Result:
     """Minimise `fn(x, *args)` within `bounds`, or solve a `Problem`.
@@ -119,6 +134,8 @@ def minimize(
             by raising `StopIteration`.
         max_time: Seconds, compilation included.
         progress: Whether to show a bar. By default it appears on long work in a terminal.
+        out: A folder for each evaluation of a `host` function, as soon as it returns. The same call
+            then goes on from those, and so does one with a larger budget.
         **budgets: `max_evals` (by default 10,000 for each dimension), `max_generations`, `target`,
             `stall` and `until_converged`.
 
@@ -137,9 +154,24 @@ def minimize(
     key = [checks.integer("seed", seed, 0, MAX_SEED), checks.integer("run", run, 0, MAX_SEED)]
     problem = _problem(fn, as_long_as(x0, bounds), args, constraints, maximize, noisy)
     request = Request.of(problem, budgets, x0, dtype, history, gradient)
-    algorithm = request.chosen(algorithm)
-    with placed(device, [suits_accelerator(request, algorithm, runs=1)]):
-        return _solve(request, algorithm, key, callback, halt, progress)
+    folder = None if out is None else RunFolder(Path(out).expanduser(), request, algorithm, key)
+    algorithm = request.chosen(algorithm) if folder is None else folder.algorithm
+    try:
+        with placed(device, [suits_accelerator(request, algorithm, runs=1)]):
+            return _solve(request, algorithm, key, callback, halt, progress, folder)
+    finally:
+        if folder is not None:
+            folder.close()
+
+
+def _engine(
+    request: Request, adapted: Algorithm, is_watched: bool, folder: RunFolder | None
+) -> Engine:
+    job = request.job(adapted)
+    if not request.problem.on_host:
+        return request.engine(job, adapted, 1, 1, is_watched)
+    log, stages = (None, []) if folder is None else (folder.log, folder.stages)
+    return RecordingEngine(revised(job, adapted), adapted, request.host_function, log, stages)
 
 
 def _solve(
@@ -149,9 +181,19 @@ def _solve(
     callback: Callable[[Result], Any] | None,
     halt: Halt,
     progress: bool | None,
+    folder: RunFolder | None,
 ) -> Result:
     adapted = request.adapted(algorithm)
-    engine = request.engine(request.job(adapted), adapted, 1, 1, is_watched=callback is not None)
+    engine = _engine(request, adapted, callback is not None, folder)
+    columns = columns_of(request.problem, request.dtype) if request.problem.on_host else None
+
+    def result_of(report: Report, reason: Stop | None) -> Result:
+        result = _result(request, algorithm, report, reason, folder.notes if folder else [])
+        if not isinstance(engine, RecordingEngine):
+            return result
+        table = functools.partial(_evaluations, columns, engine.trail, result.nfev)
+        return dataclasses.replace(result, _evaluations=table)
+
     tile = Tile(np.array([jax.tree.leaves(adapted)], float), np.array([key], np.uint32))
 
     device, report, done = devices.local_devices()[0], None, 0.0
@@ -162,7 +204,7 @@ def _solve(
         bar.add(done - before)
         if callback is not None and halt.reason is None:
             try:
-                is_enough = callback(_result(request, algorithm, latest, None))
+                is_enough = callback(result_of(latest, None))
             except StopIteration:
                 is_enough = True
             halt.reason = Stop.callback if is_enough else None
@@ -177,7 +219,7 @@ def _solve(
     if report is None:
         raise KeyboardInterrupt
 
-    result = _result(request, algorithm, report, halt.reason)
+    result = result_of(report, halt.reason)
     if request.history is None:
         return result
     settings = request.described() | {"algorithm": describe(algorithm)}
@@ -189,6 +231,10 @@ def _solve(
     )
     recorded = [name for name in results.HISTORY if name in dataset]
     return dataclasses.replace(result, history=dataset[recorded])
+
+
+def _evaluations(columns: Any, trail: Trail, nfev: int) -> "pd.DataFrame":
+    return columns.table(*trail.read(nfev))
 
 
 def _by_scipys_keyword(callback: Callable[..., Any], result: Result) -> Any:
@@ -218,7 +264,9 @@ def _problem(
     return fn
 
 
-def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop | None) -> Result:
+def _result(
+    request: Request, algorithm: Algorithm, report: Report, halt: Stop | None, notes: list[str]
+) -> Result:
     figures = {name: values[0].item() for name, values in report.items() if values.ndim == 1}
     stop = Stop(figures.pop("stop") or halt or Stop.running)
     sentences = [_REASONS[stop].format(why=algorithm.why_converged)]
@@ -244,7 +292,7 @@ def _result(request: Request, algorithm: Algorithm, report: Report, halt: Stop |
         x=x,
         optima=[Optimum(x, figures["fun"]), *_other_optima(request.problem, report)]
         * bool(is_sound),
-        message=" ".join(sentences + request.notes(missed_target=stop != Stop.target)),
+        message=" ".join(sentences + notes + request.notes(missed_target=stop != Stop.target)),
         stop=stop.name,
         dtype=request.dtype.name,
         device=results.device_name(),

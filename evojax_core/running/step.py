@@ -18,8 +18,10 @@ from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.core.transitions import (
     EVALUATE,
+    ask,
     current,
     has_converged,
+    recounted,
     start,
     stream,
     traced_afresh,
@@ -91,19 +93,22 @@ class Job(Record):
     @property
     def final_samples(self) -> Any:
         """Evaluations held back to measure the answer afresh."""
-        return jnp.clip(self.limits.max_evals // 20, 1, FINAL_SAMPLES) if self.noisy else 0
+        return final_samples(self.limits.max_evals, jnp) if self.noisy else 0
 
-    def begin(self, algorithm: Algorithm, key: Array) -> Run:
+    @property
+    def search_evals(self) -> Array:
         max_evals = self.limits.max_evals
         unlimited = max_evals == jnp.iinfo(max_evals.dtype).max
-        max_evals = jnp.where(unlimited, max_evals, max_evals - self.final_samples)
+        return jnp.where(unlimited, max_evals, max_evals - self.final_samples)
+
+    def begin(self, algorithm: Algorithm, key: Array) -> Run:
         with traced_afresh(self.revision is not None):
             state = current(start)(
                 algorithm,
                 key,
                 self.space,
                 self.x0,
-                max_evals,
+                self.search_evals,
                 self.dtype,
                 self.constrained,
                 self.offer,
@@ -150,9 +155,17 @@ class Job(Record):
 
     def ask(self, algorithm: Algorithm, run: Run) -> Run:
         """The run with its next candidates."""
-        old = run.state
         with traced_afresh(self.revision is not None):
-            _, state = algorithm.ask(old)
+            _, state = current(ask)(algorithm, run.state)
+        return run.replace(state=self._starts_first(algorithm, run.state, state))
+
+    def rebudgeted(self, algorithm: Algorithm, run: Run) -> Run:
+        """A run that has asked under another budget, with the same candidates under this job's."""
+        state = recounted(algorithm, run.state.replace(max_evals=self.search_evals))
+        return run.replace(state=self._starts_first(algorithm, state, state))
+
+    def _starts_first(self, algorithm: Algorithm, old: State, state: State) -> State:
+        """`state`, or else `old` with start points for its candidates while some are untried."""
         if (starts := self.untried_starts(algorithm, old)) is not None:
             if len(starts) > 1:
                 rows = take(starts, jnp.minimum(old.nfev + jnp.arange(old.rows), len(starts) - 1))
@@ -168,7 +181,7 @@ class Job(Record):
             if state.differentiated is not None:
                 is_searching = old.nfev >= len(starts)
                 state = state.replace(differentiated=state.differentiated * is_searching)
-        return run.replace(state=state)
+        return state
 
     def tell(self, algorithm: Algorithm, run: Run, evaluation: Evaluation) -> Run:
         """The run after the results of its candidates, with the verdict of the stop rules."""
@@ -344,6 +357,10 @@ class Job(Record):
         is_repeat = jnp.tril(is_same).any(axis=1)
         value = jnp.where(is_repeat | (value == jnp.inf), jnp.nan, self.sign * value)
         return dict(zip(OPTIMA, (self.space.values(x), value)))
+
+
+def final_samples(max_evals: Any, xp: Any) -> Any:
+    return xp.clip(max_evals // 20, 1, FINAL_SAMPLES)
 
 
 def _members(algorithm: Algorithm, state: State, candidates: Array | None) -> Survivors:

@@ -9,7 +9,8 @@ from evojax_core.storage.datasets import RESULTS
 from evojax_core.storage.files import StorageError, read_json, write_json
 
 MANIFEST = "experiment.json"
-_OUTPUTS = (RESULTS, "tiles", "sweeps", "calls", "witnesses.npz", "function.json")
+EVALUATIONS = "evaluations.jsonl"
+_OUTPUTS = (RESULTS, EVALUATIONS, "tiles", "sweeps", "calls", "witnesses.npz", "function.json")
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
@@ -24,6 +25,9 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def refuse_if_different(folder: Path, stored: dict[str, Any], given: dict[str, Any]) -> None:
+    if ("columns" in stored) != ("columns" in given):
+        own = "minimize" if "columns" in stored else "a sweep"
+        raise StorageError(f"{folder} holds the work of {own}. Use another folder for this call.")
     stored, given = (each | {"format_version": None} for each in (stored, given))
     if stored.get("device") != given.get("device"):  # which gets other programs for the same code
         given = given | {key: stored[key] for key in ("algorithm's code",) if key in stored}
@@ -32,9 +36,10 @@ def refuse_if_different(folder: Path, stored: dict[str, Any], given: dict[str, A
 
 
 def different_experiment(folder: Path, difference: str) -> StorageError:
+    opener = "load_evaluations" if (folder / EVALUATIONS).exists() else "load_results"
     return StorageError(
         f"{folder} holds a different experiment: {difference}. Its results still open with "
-        "load_results. Use another folder for this one."
+        f"{opener}. Use another folder for this one."
     )
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.named import NamedBoxes
 from evojax_core.core.random import DRAWS_VERSION, MAX_SEED
 from evojax_core.core.settings import describe
-from evojax_core.core.spaces import NamedBoxes
 from evojax_core.core.stop import Stop
 from evojax_core.core.tree import size_in_bytes
 from evojax_core.engines.engine import Engine, Report, Tile

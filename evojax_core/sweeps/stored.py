@@ -14,6 +14,7 @@ from evojax_core.running import results
 from evojax_core.running.history import CURVES, as_history
 from evojax_core.running.stopping import Budget
 from evojax_core.storage.datasets import RESULTS, Results, count_runs, read_results, with_njev
+from evojax_core.storage.files import StorageError
 from evojax_core.storage.manifest import MANIFEST, read_manifest
 from evojax_core.sweeps import migration
 from evojax_core.sweeps.design import Design, label_key
@@ -42,6 +43,8 @@ def load_results(path: str | os.PathLike[str]) -> Results:
         if saved is None:
             raise FileNotFoundError(f"There are no results in {path}.")
         return saved
+    if "columns" in stored:
+        raise StorageError(f"{path} holds one run of minimize. Open it with load_evaluations.")
     folders = sweep_folders(path, len(stored["sweeps"]) if "sweeps" in stored else None)
     tiles = sum(len(own_files(folder, "tile")) for folder in folders)
     is_covered = tiles <= covered if covered else stored["format_version"] > 1

@@ -13,13 +13,12 @@ import jax
 import numpy as np
 
 from evojax_core.engines.host_function import Results
+from evojax_core.running.edits import Edits
 from evojax_core.running.request import Request
-from evojax_core.storage.files import read_arrays, read_json, write_arrays, write_json
+from evojax_core.storage.files import read_arrays, write_arrays
 from evojax_core.storage.manifest import different_experiment
 from evojax_core.tracing.arguments import sampled
-from evojax_core.tracing.identity import digest
 from evojax_core.tracing.precision import precision
-from evojax_core.tracing.readings import summary
 
 _FEWEST, _MOST = 4, 64  # points to evaluate again
 _SHARE = 0.01  # of the evaluations made so far, that testing them may cost
@@ -36,8 +35,7 @@ class Witnesses:
         self._is_needed = request.objective is None or request.objective.trace.asks_python()
         if not self._is_needed:
             return
-        self._readings = self._read()
-        is_in_doubt = self._check_readings()
+        self._edits = Edits(folder, request)
         stored = None
         if (folder / "witnesses.npz").exists():
             header, stored = read_arrays(folder / "witnesses.npz", "witnesses")
@@ -46,28 +44,8 @@ class Witnesses:
             self._check_callbacks()
             return
         if stored is not None:
-            self._check_host_function(stored, is_in_doubt)
+            self._check_host_function(stored, is_in_doubt=self._edits.doubts != [])
         request.host_function.observers.append(self._observe)
-
-    def _read(self) -> dict[str, list[Any]]:
-        readings = self._request.readings()
-        return {path: [digest(summary(value)), is_firm] for path, value, is_firm in readings}
-
-    def _check_readings(self) -> bool:
-        """Raise if the function was edited. The result says whether it may have been."""
-        path = self._folder / "function.json"
-        if not path.exists():
-            return True
-        stored = read_json(path)["readings"]
-        changed = [name for name in stored if self._readings.get(name) != stored[name]]
-        if edited := [name for name in changed if stored[name][1]]:
-            raise different_experiment(
-                self._folder,
-                f"its {'data' if edited[0].startswith('args') else 'objective'} was edited, at "
-                f"{edited[0]!r}. If that changes no value, delete {path.name} and call again",
-            )
-        self._readings = {name: self._readings[name] for name in stored.keys() & self._readings}
-        return bool(changed)
 
     def _check_host_function(self, stored: dict[str, np.ndarray], is_in_doubt: bool) -> None:
         request, function = self._request, self._request.host_function
@@ -142,10 +120,7 @@ class Witnesses:
         """Call this before storing any evaluation."""
         if not self._is_needed:
             return
-        # What changes while the function runs is its scratch space or its log.
-        now = self._read()
-        self._readings = {name: old for name, old in self._readings.items() if now.get(name) == old}
-        write_json(self._folder / "function.json", {"readings": self._readings})
+        self._edits.save()
         if self._results:
             columns = map(np.array, zip(*self._points))
             # As bits, since NumPy's format has no bfloat16.

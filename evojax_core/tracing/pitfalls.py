@@ -152,7 +152,7 @@ def _refuse_overruns_at_corners(objective: Objective, problem: Problem) -> None:
     space = problem.space.rounded(objective.dtype)
 
     def try_corners() -> bool:
-        for corner in space.whole_corners():
+        for corner in [] if space.real().all() else space.corners():
             try:
                 own_call.evaluate(problem, space.assemble(corner))
             except IndexError as error:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from evojax_core.core.choice import NEEDS_HOST
 from evojax_core.core.dtypes import float_dtype
 from evojax_core.core.problem import Problem
 from evojax_core.core.unbounded import Unbounded
@@ -38,7 +39,7 @@ def precision(dtype: np.dtype) -> Any:
 
 def trace(problem: Problem, dtype: np.dtype) -> Objective:
     """The problem's program in `dtype`, or an error that says why it has none."""
-    problem.space.rounded(dtype)  # what is wrong with the space is no fault of the function
+    _check_space(problem, dtype)
     catches = _prepared(problem, dtype)
     try:
         objective = _checked(problem, dtype, catches)
@@ -46,6 +47,14 @@ def trace(problem: Problem, dtype: np.dtype) -> Objective:
         explain(error, problem, dtype)
     rounded_data.refuse_ruin_in_float32(objective, problem)
     return objective
+
+
+def _check_space(problem: Problem, dtype: np.dtype) -> None:
+    """What is wrong with the space is no fault of the function."""
+    for place, choice in problem.space.rounded(dtype).choices().items():
+        if not choice.is_numeric:
+            name = problem.space.labels()[place] or "x"
+            raise TypeError(f"{name} has the options {list(choice.options)}, but {NEEDS_HOST}")
 
 
 def _prepared(problem: Problem, dtype: np.dtype) -> bool:
@@ -74,7 +83,7 @@ def trace_precisely(problem: Problem, wanted: Any) -> Traced:
     scope, catches = precision(dtype), _prepared(problem, dtype)
     in_float32 = functools.partial(_checked, problem, _SINGLE, catches)
     with scope:
-        problem.space.rounded(dtype)
+        _check_space(problem, dtype)
         try:
             objective = _checked(problem, dtype, catches)
         except Exception as error:

@@ -84,8 +84,7 @@ class Walkers(Record):
         )
 
     def distance_from_home(self, x: Array, ctx: Context) -> Array:
-        width = ctx.domain.width
-        return jnp.sum(jnp.where(width > 0, (x - self.home) / width, 0) ** 2, axis=-1)
+        return jnp.sum(ctx.domain.in_widths(x - self.home) ** 2, axis=-1)
 
 
 def _by_magnitude(n: int, best: Array, ctx: Context) -> Array:

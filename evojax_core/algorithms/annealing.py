@@ -1,0 +1,110 @@
+"""Simulated annealing on bits and permutations (Kirkpatrick, Gelatt and Vecchi 1983).
+
+The temperature has the objective's units, which are not known. So the schedule is one for the share
+of the moves that go uphill, and the temperature follows from that (compare Lam and Delosme 1988).
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
+from evojax_core.core.platform import materialize
+from evojax_core.core.ranking import Scores
+from evojax_core.core.settings import count, number, positive
+from evojax_core.core.tree import Record, select, take
+from evojax_core.operators import neighbours
+
+_LEAST_SHARE = 0.2  # of the moves, which is spread evenly over all their kinds
+_GAIN = 0.03  # by which the temperature's logarithm falls with each step uphill
+
+
+class Walk(Record):
+    x: Array
+    score: Scores
+    temperature: Array  # 0 until a neighbour has been worse
+    kinds: Array  # of the moves that are out
+    tried: Array  # for each kind of move, a count that fades
+    passed: Array
+
+
+class Annealing(Algorithm):
+    """A walk that takes every better neighbour and some worse ones, fewer as its budget runs out.
+
+    On bits, a move clears and sets a few or many. On a permutation, it reverses a stretch, swaps
+    two items or moves a block. The kinds of move that succeed are tried more often.
+
+    Args:
+        pop_size: The neighbours in each generation, of which it moves to one at most.
+        heat: It multiplies the share of the moves that go uphill. With 0 it is a plain descent.
+        sweeps: The longest that one cooling lasts, in multiples of D**2 evaluations. It then heats
+            up again.
+    """
+
+    pop_size: int = count(16)
+    heat: float = number(1.0)
+    sweeps: float = positive(100.0)
+    end: float = number(0.02)
+
+    space_kinds = ("bits", "permutation")
+    updates_from_part = True
+    converges = False
+    starts_proposed = 1
+
+    def setup(self, ctx: Context) -> Walk:
+        x = ctx.with_starts(ctx.domain.sample(1, ctx.rng))[0]
+        ones = jnp.ones(neighbours.KINDS[ctx.domain.space.kind], x.dtype)
+        kinds = jnp.zeros(self.rows, jnp.int32)
+        return Walk(ctx.domain.space.snapped(x), ctx.unscored(1)[0], 0 * ones[0], kinds, ones, ones)
+
+    def propose(self, search: Walk, ctx: Context) -> tuple[Array, Walk]:
+        success = search.passed / search.tried
+        shares = (1 - _LEAST_SHARE) * success / jnp.sum(success) + _LEAST_SHARE / len(success)
+        is_past = ctx.rng.uniform((self.rows, 1)) > jnp.cumsum(shares)[:-1]
+        kinds = materialize(jnp.sum(is_past, axis=1, dtype=jnp.int32))
+        move = neighbours.flipped if ctx.domain.space.kind == "bits" else neighbours.reordered
+        is_start = (jnp.arange(self.rows) == 0) & (ctx.generation == 0)
+        return select(is_start, search.x[None], move(search.x, kinds, ctx.rng)), search.replace(
+            kinds=kinds
+        )
+
+    def update(self, search: Walk, x: Array, scores: Scores, ctx: Context) -> Walk:
+        here, dtype = search.score, x.dtype
+        rise = scores.value - here.value
+        # Another sum of the same terms, as of a tour the other way round, differs by its rounding.
+        is_level = abs(rise) <= 16 * jnp.finfo(dtype).eps * abs(scores.value)
+        is_level &= scores.value < jnp.inf
+        is_comparable = scores.value < jnp.inf
+        if scores.violation is not None:
+            is_comparable &= scores.violation == here.violation
+            is_level &= is_comparable
+        # Metropolis's test, as a bonus for each neighbour.
+        bonus = -search.temperature * jnp.log(1 - ctx.rng.uniform(self.rows))
+        lucky = scores.replace(value=jnp.where(is_level, here.value, scores.value - bonus))
+        passes = lucky.beats(here)
+        chosen = materialize(lucky.best())
+        moves = take(lucky, chosen).no_worse(here)
+        climbs = is_comparable & ~is_level & (rise > 0)
+
+        surplus = moves * take(climbs, chosen) - self.rows * self._uphill_share(ctx)
+        least_rise = jnp.min(jnp.where(climbs, rise, jnp.inf))
+        first = jnp.where(least_rise < jnp.inf, 0.1 * jnp.minimum(self.heat, 1) * least_rise, 0)
+        # On a plateau no temperature leads uphill, and it must not grow without end.
+        temperature = search.temperature * jnp.exp(-_GAIN * surplus * (least_rise < jnp.inf))
+        is_kind = search.kinds == jnp.arange(len(search.tried))[:, None]
+        tried, passed = jnp.sum(jnp.stack([is_kind, is_kind & passes]), axis=2, dtype=dtype)
+        fading = 1 - jnp.any(passes).astype(dtype) / 200
+        x, score = select(moves, take((x, scores), chosen), (search.x, here))
+        return search.replace(
+            x=x,
+            score=score,
+            temperature=jnp.where(search.temperature > 0, temperature, first),
+            tried=fading * search.tried + tried,
+            passed=jnp.maximum(fading * search.passed + passed, 0.1),
+        )
+
+    def _uphill_share(self, ctx: Context) -> Array:
+        dim, budget = ctx.domain.dim, ctx.budget.astype(ctx.domain.dtype)
+        coolings = jnp.ceil(budget / (self.sweeps * dim**2))
+        progress = (ctx.nfev.astype(budget.dtype) * coolings / budget) % 1
+        return self.heat * jnp.minimum(0.5 / dim, 0.3 / self.rows) * self.end**progress

@@ -1,0 +1,1 @@
+"""Searches that spend arithmetic to save evaluations, for functions that are dear to call."""

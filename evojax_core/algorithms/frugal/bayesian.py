@@ -1,0 +1,187 @@
+"""Bayesian optimisation by expected improvement (Jones, Schonlau and Welch 1998)."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.stats import norm
+
+from evojax_core.algorithms.frugal import gaussian_process
+from evojax_core.algorithms.frugal.batches import whole_batches
+from evojax_core.algorithms.frugal.gaussian_process import Hyperparameters, Process
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.context import Context
+from evojax_core.core.ranking import Scores
+from evojax_core.core.settings import count, number
+from evojax_core.core.tree import Record, concatenate, matmul, select, take
+from evojax_core.operators.sampling import latin
+
+_CANDIDATES = 192
+_REMEMBERED = 512  # points that are never proposed again
+
+
+class Belief(Record):
+    design: Array  # the space-filling start
+    points: Array  # that the model sees
+    results: Scores
+    seen: Array  # a number for each of the latest points, in a ring
+    told: Array
+    hyperparameters: Hyperparameters
+    is_exhausted: Array  # whether no new point could be found
+
+
+class Bayesian(Algorithm):
+    """For a few hundred evaluations at most: a Gaussian process of all so far chooses the next.
+
+    It starts with a Latin hypercube, and takes real, log, integer and categorical coordinates.
+
+    Args:
+        batch: The points in each generation. Fewer make better use of each evaluation.
+        memory: How many points the model holds. Its time grows with the cube of this.
+    """
+
+    batch: int = count(1)
+    memory: int = count(96, low=8)
+    warp: float = number(0.5)
+    local: float = number(2.0)
+
+    space_kinds = ("box",)
+    updates_from_part = True
+    converges = False
+    starts_proposed = 1
+    why_converged = "every point of the space has been evaluated"
+
+    @property
+    def rows(self) -> int:
+        return self.batch
+
+    def start_size(self, dim: int) -> int:
+        return whole_batches(min(dim + 4, 20), self.batch)
+
+    def setup(self, ctx: Context) -> Belief:
+        domain, zero = ctx.domain, jnp.int32(0)
+        design = latin(self.start_size(domain.dim), domain, ctx.rng)
+        design = ctx.with_starts(design.at[0].set(domain.centre))
+        points = jnp.broadcast_to(domain.centre, (self.memory, domain.dim))
+        seen = jnp.zeros(_REMEMBERED, jnp.uint32)
+        usual = Hyperparameters.usual(domain.dim, domain.dtype)
+        return Belief(design, points, ctx.unscored(self.memory), seen, zero, usual, jnp.bool(False))
+
+    def propose(self, search: Belief, ctx: Context) -> tuple[Array, Belief]:
+        domain, is_starting = ctx.domain, search.told < len(search.design)
+        planned = lax.dynamic_slice_in_dim(search.design, search.told, self.rows)
+        candidates = self._candidates(search, is_starting, ctx)
+        candidates = candidates.at[: self.rows].set(
+            jnp.where(is_starting, planned, candidates[: self.rows])
+        )
+        snapped = domain.space.snapped(candidates)
+        marks = _marks(snapped)
+        is_new = ~jnp.any(marks[:, None] == search.seen, axis=1)
+
+        values = self._warped(search.results)
+        process, hyperparameters = gaussian_process.fitted(
+            domain.in_widths(search.points - domain.lower),
+            values,
+            jnp.arange(self.memory) < search.told,
+            _is_unordered(ctx),
+            search.hyperparameters,
+        )
+        points = domain.in_widths(snapped - domain.lower)
+        chosen = self._most_promising(process, points, marks, is_new, is_starting)
+        search = search.replace(hyperparameters=hyperparameters, is_exhausted=~jnp.any(is_new))
+        return take(candidates, chosen), search
+
+    def _candidates(self, search: Belief, is_starting: Array, ctx: Context) -> Array:
+        """Points around the best few, which differ from them in a few coordinates or in all."""
+        domain, rng, n = ctx.domain, ctx.rng, max(_CANDIDATES, 4 * self.rows)
+        shape = n, domain.dim
+        rank, length, share, luck = rng.uniform((4, n))
+        rank = jnp.minimum((8 * rank**3).astype(jnp.int32), jnp.maximum(search.told - 1, 0))
+        parents = take(search.points, take(search.results.order(), rank))
+        reach = 0.5 * 10 ** (-self.local * length)[:, None] * domain.width
+        whole = domain.space.whole()
+        moved = parents + jnp.maximum(reach, 0.5 * whole.astype(reach.dtype)) * rng.normal(shape)
+        anywhere = domain.sample(n, rng)
+        is_moved = rng.uniform(shape) < share[:, None] / (
+            1 + 2 * _is_unordered(ctx).astype(reach.dtype)
+        )
+        is_moved |= jnp.arange(domain.dim) == rng.integers(domain.dim, (n, 1))
+        x = jnp.where(is_moved, jnp.where(_is_unordered(ctx), anywhere, moved), parents)
+        return domain.clip(select((luck < 0.1) | is_starting, anywhere, x))
+
+    def _warped(self, results: Scores) -> Array:
+        """Values on a scale on which a few terrible ones cannot flatten the differences of the good.
+
+        Failures count as the worst so far, and so do infeasible points if there are others.
+        """
+        key, counts = results.value, results.feasible
+        if results.violation is not None:
+            key, counts = select(
+                jnp.any(counts), (key, counts), (results.violation, results.violation < jnp.inf)
+            )
+        key = jnp.where(counts, key - jnp.min(key, where=counts, initial=jnp.inf), jnp.inf)
+        n = jnp.sum(counts)
+        typical = take(key, take(Scores(key).order(), (self.warp * n).astype(jnp.int32)))
+        worst = jnp.max(key, where=counts, initial=0)
+        typical = jnp.where(
+            (typical > 0) & (typical < jnp.inf), typical, jnp.where(worst > 0, worst, 1)
+        )
+        ratio = jnp.where(counts, key, worst + typical) / typical
+        return jnp.log1p(jnp.log1p(ratio))
+
+    def _most_promising(
+        self, process: Process, points: Array, marks: Array, is_new: Array, is_starting: Array
+    ) -> Array:
+        """Each choice counts as evaluated for the next, which keeps a batch apart."""
+        mean, explained = process.foreseen(points)
+        best = jnp.min(mean)
+        row = jnp.arange(len(points))
+
+        def choose(held: tuple[Array, ...], k: Array) -> tuple[tuple[Array, ...], Array]:
+            variance, columns, is_new = held
+            spread = process.deviation * jnp.sqrt(jnp.maximum(variance, 1e-12))
+            z = jnp.maximum((best - mean) / spread, -30)
+            gain = jnp.nan_to_num(spread * (z * norm.cdf(z) + norm.pdf(z)))
+            i = jnp.argmax(jnp.where(is_new, jnp.where(is_starting, 1 / (1 + row), gain), -1))
+            if self.rows == 1:
+                return held, i
+            column = process.covariance(points, points[i, None])[:, 0]
+            column -= matmul(explained, explained[i]) + matmul(columns[:, i], columns)
+            column /= jnp.sqrt(jnp.maximum(variance[i], 0) + 1e-6)
+            return (
+                variance - column**2,
+                columns.at[k].set(column),
+                is_new & (marks != marks[i]),
+            ), i
+
+        columns = jnp.zeros((self.rows, len(points)), points.dtype)
+        start = 1 - jnp.sum(explained**2, axis=1), columns, is_new
+        return lax.scan(choose, start, jnp.arange(self.rows))[1]
+
+    def update(self, search: Belief, x: Array, scores: Scores, ctx: Context) -> Belief:
+        x, row = ctx.domain.space.snapped(x), jnp.arange(self.rows)
+        seen = search.seen.at[(search.told + row) % _REMEMBERED].set(_marks(x))
+        points, results = concatenate((x, scores), (search.points, search.results))
+        # The newest come first, and a full memory drops the oldest that are not among the best.
+        age = jnp.arange(len(points))
+        is_elite = (results.ranks() < self.memory // 2) & (age < search.told + self.rows)
+        is_kept = is_elite | (jnp.cumsum(~is_elite) <= self.memory - jnp.sum(is_elite))
+        points, results = take((points, results), jnp.nonzero(is_kept, size=self.memory)[0])
+        return search.replace(
+            points=points, results=results, seen=seen, told=search.told + self.rows
+        )
+
+    def has_converged(self, search: Belief, ctx: Context) -> Array:
+        return search.is_exhausted
+
+
+def _is_unordered(ctx: Context) -> np.ndarray:
+    named = [at for at, choice in ctx.domain.space.choices().items() if not choice.is_numeric]
+    return np.isin(np.arange(ctx.domain.dim), named)
+
+
+def _marks(x: Array) -> Array:
+    """A word for each row that is not 0, and is the same only for rows that agree to 7 digits."""
+    words = lax.bitcast_convert_type(x.astype(jnp.float32) + 0, jnp.uint32)
+    odd = np.random.default_rng(0).integers(2**31, size=x.shape[1], dtype=np.uint32) * 2 + 1
+    words = (words ^ (words >> 15)) * odd
+    return jnp.sum(words ^ (words >> 13), axis=1, dtype=jnp.uint32) | 1

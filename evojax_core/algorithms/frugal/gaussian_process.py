@@ -1,0 +1,100 @@
+"""A Gaussian process with a length for each coordinate (Rasmussen and Williams 2006)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_core.core.tree import Record, matmul
+from evojax_core.operators.matrices import run_by_run
+
+_LEARNING_RATE = 0.2
+
+
+class Hyperparameters(Record):
+    """The logarithms of each coordinate's length in widths, and then of the noise's share."""
+
+    logs: Array
+    steepness: Array  # a running mean of their squared slopes
+
+    @staticmethod
+    def usual(dim: int, dtype: np.dtype) -> "Hyperparameters":
+        logs = jnp.asarray(_prior(dim)[0], dtype)
+        return Hyperparameters(logs, jnp.ones_like(logs))
+
+
+def _prior(dim: int) -> tuple[np.ndarray, np.ndarray]:
+    """Their means and variances. Distances grow with the root of the dimension."""
+    return np.append(np.full(dim, np.log(0.3 * dim**0.5)), -5), np.append(np.ones(dim), 6)
+
+
+class Process(NamedTuple):
+    """It has seen the `points` that are `known`, and is in units of its own deviation."""
+
+    points: Array
+    is_known: Array
+    is_unordered: np.ndarray
+    rates: Array  # one over each squared length
+    root: Array  # the inverse of the covariance's Cholesky factor
+    weights: Array
+    mean: Array
+    deviation: Array
+
+    def covariance(self, a: Array, b: Array) -> Array:
+        return _matern(jnp.sum(_gaps(a, b, self.is_unordered) * self.rates[:, None, None], 0))[0]
+
+    def foreseen(self, x: Array) -> tuple[Array, Array]:
+        """The mean at each point, and a row whose squares are the variance that the data explain."""
+        between = self.covariance(x, self.points) * self.is_known
+        return self.mean + matmul(between, self.weights), matmul(between, self.root.T)
+
+
+def fitted(
+    points: Array, values: Array, is_known: Array, is_unordered: np.ndarray, old: Hyperparameters
+) -> tuple[Process, Hyperparameters]:
+    """The process, and hyperparameters that are one step up the slope of their posterior."""
+    dtype, n = points.dtype, jnp.maximum(jnp.sum(is_known), 1).astype(points.dtype)
+    rates, noise = jnp.exp(-2 * old.logs[:-1]), jnp.exp(old.logs[-1])
+    gaps, both = _gaps(points, points, is_unordered), is_known & is_known[:, None]
+    covariance, slope = _matern(jnp.sum(gaps * rates[:, None, None], axis=0))
+    identity = jnp.eye(len(points), dtype=dtype)
+    root = run_by_run(_inverse_root, jnp.where(both, covariance + noise * identity, identity))
+    inverse = matmul(root.T, root) * both
+    mean = jnp.sum(inverse * values) / jnp.maximum(jnp.sum(inverse), 1e-3)
+    weights = matmul(inverse, values - mean)
+    variance = jnp.maximum(jnp.sum(weights * (values - mean)) / n, 1e-6)
+
+    pull = (jnp.outer(weights, weights) / variance - inverse) / 2  # (5.9)
+    slopes = jnp.append(
+        -2 * rates * jnp.sum(gaps * (pull * slope), axis=(1, 2)), noise * jnp.trace(pull)
+    )
+    usual, spread = (each.astype(dtype) for each in _prior(points.shape[1]))
+    slopes = jnp.nan_to_num(slopes) - (old.logs - usual) / spread
+    steepness = 0.9 * old.steepness + 0.1 * slopes**2
+    logs = old.logs + _LEARNING_RATE * slopes / jnp.sqrt(steepness + 0.1)
+    least = np.append(np.full(len(rates), -4.5), 0.45 * np.log(jnp.finfo(dtype).eps)).astype(dtype)
+    process = Process(
+        points, is_known, is_unordered, rates, root, weights, mean, jnp.sqrt(variance)
+    )
+    return process, Hyperparameters(jnp.clip(logs, least, 4), steepness)
+
+
+def _gaps(a: Array, b: Array, is_unordered: np.ndarray) -> Array:
+    """For each coordinate, a table of squared distances. Any two options are equally far apart."""
+    gaps = (a.T[:, :, None] - b.T[:, None, :]) ** 2
+    if not is_unordered.any():
+        return gaps
+    return jnp.where(is_unordered[:, None, None], 0.5 * (gaps > 0).astype(gaps.dtype), gaps)
+
+
+def _matern(squares: Array) -> tuple[Array, Array]:
+    """Of order 5/2 (4.17), and its slope by the squared distance."""
+    r = jnp.sqrt(5 * squares)
+    decay = jnp.exp(-r)
+    return (1 + r + r**2 / 3) * decay, -5 / 6 * (1 + r) * decay
+
+
+def _inverse_root(matrix: Array) -> Array:
+    root, identity = lax.linalg.cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.triangular_solve(root, identity, left_side=True, lower=True)

@@ -1,0 +1,148 @@
+"""The engine for one run of a `host` function, which keeps every evaluation.
+
+A run is resumed by going through it again, with the stored results in the place of the function.
+So no state is stored, and none can be out of step with the evaluations.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.dtypes import limit
+from evojax_core.engines.engine import Halt, Tile
+from evojax_core.engines.host_function import HostFunction, Keep, Results
+from evojax_core.engines.hosted import HostEngine, _Round
+from evojax_core.storage.evaluations import EvaluationLog, Key, Stage
+from evojax_core.tracing.identity import digest
+
+if TYPE_CHECKING:
+    from evojax_core.running.step import Job
+
+MOST_BYTES = 2**28  # of evaluations in memory
+_BYTES_OF_A_RESULT = 120
+
+
+class Trail:
+    """The batches of candidates that a run has had, with their results."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._bytes = size, 0
+        self._batches: list[tuple[list[np.ndarray], Results]] = []
+
+    def add(self, arrays: list[np.ndarray], results: Results) -> None:
+        """The results may still be to come."""
+        if self._batches and self._batches[-1][1] is results:
+            return
+        self._bytes += sum(array.nbytes for array in arrays) + _BYTES_OF_A_RESULT * len(results)
+        if self._bytes > MOST_BYTES:
+            self._batches.clear()
+            return
+        if self._batches and len((last := self._batches[-1])[1][0] or ()) > 2:
+            self._batches[-1] = last[0], [result and result[:2] for result in last[1]]
+        self._batches.append(([array.copy() for array in arrays], results))
+
+    def read(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first `n` points as flat rows in the user's units, and their two scores."""
+        if self._bytes > MOST_BYTES:
+            raise MemoryError(
+                f"The evaluations were not kept, as they take over {MOST_BYTES // 2**20} MiB. "
+                "Give minimize a folder as out=, and read it with load_evaluations."
+            )
+        x = np.vstack([flat_values(arrays, self._size) for arrays, _ in self._batches])
+        results = [result for _, batch in self._batches for result in batch]
+        scores = np.array([result[:2] for result in results if result], float).reshape(-1, 2)
+        return x[[result is not None for result in results]][:n], scores[:n]
+
+
+class RecordingEngine(HostEngine):
+    def __init__(
+        self,
+        job: "Job",
+        algorithm: Algorithm,
+        function: HostFunction,
+        log: EvaluationLog | None,
+        stages: list[Stage],
+    ) -> None:
+        """With a log, the run has the budgets of `stages` in turn, as it had when it was stored."""
+        self.trail, self._log, self._stages = Trail(job.space.size), log, stages[1:]
+        self._dtype = job.limits.max_evals.dtype
+        if stages:
+            job = job.replace(limits=job.limits.replace(max_evals=self._limit(stages[0])))
+        self._max_evals, self._reached = job.limits.max_evals, 0
+        super().__init__(job, algorithm, function)
+
+    def _limit(self, stage: Stage) -> np.ndarray:
+        with jax.enable_x64(self._dtype.itemsize == 8):
+            return limit("max_evals", stage.max_evals, 1)
+
+    def _evaluate(self, tile: Tile, halt: Halt) -> None:
+        keep = None
+        if self._log is not None:
+            keep = self._recall(tile, self._log)
+        asked = tile.carry
+        arrays, asked.results = self._candidates(asked), asked.results or [None] * asked.status[0]
+        self.trail.add(arrays, asked.results)
+        self._fill(asked, arrays, halt, keep)
+
+    def _recall(self, tile: Tile, log: EvaluationLog) -> Keep:
+        """Give the tile's round its stored results. What this returns stores the others."""
+        state = self._steps.state(tile.carry.arrays[self._steps.offered :])
+        first, rows = int(state.nfev), np.array(state.candidates)
+        # A budget changes before the generation that the old one would have cut short or ended.
+        while self._stages and first + tile.carry.status[0] >= self._stages[0].after:
+            self._max_evals = self._limit(self._stages.pop(0))
+            tile.carry = self._amended(tile.carry, rows)
+        keys: list[Key] = list(range(first, first + tile.carry.status[0]))
+        self._reached, stored = first + len(keys), rows.copy()
+        for row, key in zip(stored, keys):
+            if entry := log.entries.get(key):
+                row[:] = entry.get("row", entry["x"])
+        # Another processor or JAX rounds otherwise, and a value belongs to the point that it had.
+        if not np.array_equal(stored, rows):
+            tile.carry = self._amended(tile.carry, stored)
+        tile.carry.results = [_result(log.entries.get(key)) for key in keys]
+        return self._keeper(log, keys, self._candidates(tile.carry), stored)
+
+    def _amended(self, asked: _Round, rows: np.ndarray) -> _Round:
+        packed = asked.arrays[self._steps.offered :]
+        with jax.enable_x64(self.program.x64):
+            return _Round(self._steps.amended(packed, self._max_evals, rows), [], asked.is_told)
+
+    def _sample(self, copies: list[np.ndarray], results: Results) -> None:
+        keep = None
+        if (log := self._log) is not None:
+            answer = digest(self._reached, [array[0] for array in copies])[:12]
+            keys: list[Key] = [f"sample {i} of {answer}" for i in range(len(results))]
+            results[:] = [old or _result(log.entries.get(key)) for old, key in zip(results, keys)]
+            keep = self._keeper(log, keys, copies, None)
+        self.trail.add(copies, results)
+        self._function.fill(copies, results, Halt(), keep=keep)
+
+    def _keeper(
+        self, log: EvaluationLog, keys: list[Key], arrays: list[np.ndarray], rows: np.ndarray | None
+    ) -> Keep:
+        values = flat_values(arrays, self._job.space.size)
+
+        def keep(i: int, result: tuple[Any, ...]) -> None:
+            entry = {"x": values[i].tolist(), "fun": result[0], "violation": result[1]}
+            if rows is not None and not np.array_equal(rows[i], values[i]):
+                entry["row"] = rows[i].tolist()
+            if result[2:]:
+                entry["derivatives"] = result[2].tolist()
+            log.append(keys[i], entry)
+
+        return keep
+
+
+def flat_values(arrays: list[np.ndarray], size: int) -> np.ndarray:
+    """`Space.values` for candidates that are unpacked already."""
+    return np.hstack([array.reshape(len(array), -1).astype(float) for array in arrays])[:, :size]
+
+
+def _result(entry: dict[str, Any] | None) -> tuple[Any, ...] | None:
+    if entry is None:
+        return None
+    derivatives = [np.array(entry["derivatives"])] if "derivatives" in entry else []
+    return entry["fun"], entry["violation"], *derivatives

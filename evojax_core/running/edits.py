@@ -1,0 +1,46 @@
+"""What a folder keeps of a function that no trace shows, so as to notice when it is edited."""
+
+from pathlib import Path
+from typing import Any
+
+from evojax_core.running.request import Request
+from evojax_core.storage.files import StorageError, read_json, write_json
+from evojax_core.storage.manifest import different_experiment
+from evojax_core.tracing.identity import digest
+from evojax_core.tracing.readings import summary
+
+FUNCTION = "function.json"
+
+
+class Edits:
+    """Its `doubts` name what has changed without proving an edit, if the folder knows."""
+
+    def __init__(self, folder: Path, request: Request) -> None:
+        """Raise if the function in `folder` was edited."""
+        self._folder, self._request = folder, request
+        self._readings = self._read()
+        self.doubts: list[str] | None = None
+        if not (folder / FUNCTION).exists():
+            return
+        stored = read_json(folder / FUNCTION)["readings"]
+        self.doubts = [name for name in stored if self._readings.get(name) != stored[name]]
+        if edited := [name for name in self.doubts if stored[name][1]]:
+            raise self.refusal(edited[0])
+        self._readings = {name: self._readings[name] for name in stored.keys() & self._readings}
+
+    def _read(self) -> dict[str, list[Any]]:
+        readings = self._request.readings()
+        return {path: [digest(summary(value)), is_firm] for path, value, is_firm in readings}
+
+    def refusal(self, name: str) -> StorageError:
+        return different_experiment(
+            self._folder,
+            f"its {'data' if name.startswith('args') else 'objective'} was edited, at "
+            f"{name!r}. If that changes no value, delete {FUNCTION} and call again",
+        )
+
+    def save(self) -> None:
+        # What changes while the function runs is its scratch space or its log.
+        now = self._read()
+        self._readings = {name: old for name, old in self._readings.items() if now.get(name) == old}
+        write_json(self._folder / FUNCTION, {"readings": self._readings})
