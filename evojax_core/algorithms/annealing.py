@@ -9,13 +9,15 @@ from jax import Array
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
-from evojax_core.core.platform import materialize
+from evojax_core.core.platform import materialize, when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, number, positive
 from evojax_core.core.tree import Record, select, take
-from evojax_core.operators import neighbours
+from evojax_core.operators.neighbours import Flips, Reorderings
 
-_LEAST_SHARE = 0.2  # of the moves, which is spread evenly over all their kinds
+_LEAST_SHARE = 0.7  # of the moves, which is spread evenly over all their kinds
+_FIRST_UPHILL = 6  # moves in D, as a cooling begins
+_COOLING = 0.08  # of that share, which is left as it ends
 _GAIN = 0.03  # by which the temperature's logarithm falls with each step uphill
 
 
@@ -26,6 +28,7 @@ class Walk(Record):
     kinds: Array  # of the moves that are out
     tried: Array  # for each kind of move, a count that fades
     passed: Array
+    moves: Flips | Reorderings
 
 
 class Annealing(Algorithm):
@@ -41,10 +44,9 @@ class Annealing(Algorithm):
             up again.
     """
 
-    pop_size: int = count(16)
+    pop_size: int = count(8)
     heat: float = number(1.0)
     sweeps: float = positive(100.0)
-    end: float = number(0.02)
 
     space_kinds = ("bits", "permutation")
     updates_from_part = True
@@ -52,21 +54,19 @@ class Annealing(Algorithm):
     starts_proposed = 1
 
     def setup(self, ctx: Context) -> Walk:
-        x = ctx.with_starts(ctx.domain.sample(1, ctx.rng))[0]
-        ones = jnp.ones(neighbours.KINDS[ctx.domain.space.kind], x.dtype)
-        kinds = jnp.zeros(self.rows, jnp.int32)
-        return Walk(ctx.domain.space.snapped(x), ctx.unscored(1)[0], 0 * ones[0], kinds, ones, ones)
+        x = ctx.domain.space.snapped(ctx.with_starts(ctx.domain.sample(1, ctx.rng))[0])
+        moves = (Flips if ctx.domain.space.kind == "bits" else Reorderings).of(x, ctx.rng)
+        ones, kinds = jnp.ones(moves.kinds, x.dtype), jnp.zeros(self.rows, jnp.int32)
+        return Walk(x, ctx.unscored(1)[0], 0 * ones[0], kinds, ones, ones, moves)
 
     def propose(self, search: Walk, ctx: Context) -> tuple[Array, Walk]:
         success = search.passed / search.tried
         shares = (1 - _LEAST_SHARE) * success / jnp.sum(success) + _LEAST_SHARE / len(success)
         is_past = ctx.rng.uniform((self.rows, 1)) > jnp.cumsum(shares)[:-1]
         kinds = materialize(jnp.sum(is_past, axis=1, dtype=jnp.int32))
-        move = neighbours.flipped if ctx.domain.space.kind == "bits" else neighbours.reordered
+        x = search.moves.neighbours(search.x, kinds, ctx.rng)
         is_start = (jnp.arange(self.rows) == 0) & (ctx.generation == 0)
-        return select(is_start, search.x[None], move(search.x, kinds, ctx.rng)), search.replace(
-            kinds=kinds
-        )
+        return select(is_start, search.x[None], x), search.replace(kinds=kinds)
 
     def update(self, search: Walk, x: Array, scores: Scores, ctx: Context) -> Walk:
         here, dtype = search.score, x.dtype
@@ -83,10 +83,10 @@ class Annealing(Algorithm):
         lucky = scores.replace(value=jnp.where(is_level, here.value, scores.value - bonus))
         passes = lucky.beats(here)
         chosen = materialize(lucky.best())
-        moves = take(lucky, chosen).no_worse(here)
+        steps = take(lucky, chosen).no_worse(here)
         climbs = is_comparable & ~is_level & (rise > 0)
 
-        surplus = moves * take(climbs, chosen) - self.rows * self._uphill_share(ctx)
+        surplus = steps * take(climbs, chosen) - self.rows * self._uphill_share(ctx)
         least_rise = jnp.min(jnp.where(climbs, rise, jnp.inf))
         first = jnp.where(least_rise < jnp.inf, 0.1 * jnp.minimum(self.heat, 1) * least_rise, 0)
         # On a plateau no temperature leads uphill, and it must not grow without end.
@@ -94,9 +94,10 @@ class Annealing(Algorithm):
         is_kind = search.kinds == jnp.arange(len(search.tried))[:, None]
         tried, passed = jnp.sum(jnp.stack([is_kind, is_kind & passes]), axis=2, dtype=dtype)
         fading = 1 - jnp.any(passes).astype(dtype) / 200
-        x, score = select(moves, take((x, scores), chosen), (search.x, here))
+        x, score = select(steps, take((x, scores), chosen), (search.x, here))
         return search.replace(
             x=x,
+            moves=when(steps, lambda moves: moves.after(search.x, x), search.moves),
             score=score,
             temperature=jnp.where(search.temperature > 0, temperature, first),
             tried=fading * search.tried + tried,
@@ -107,4 +108,5 @@ class Annealing(Algorithm):
         dim, budget = ctx.domain.dim, ctx.budget.astype(ctx.domain.dtype)
         coolings = jnp.ceil(budget / (self.sweeps * dim**2))
         progress = (ctx.nfev.astype(budget.dtype) * coolings / budget) % 1
-        return self.heat * jnp.minimum(0.5 / dim, 0.3 / self.rows) * self.end**progress
+        # If half of the generations went uphill, the rest could not keep up at any temperature.
+        return jnp.minimum(self.heat * _FIRST_UPHILL / dim, 0.42 / self.rows) * _COOLING**progress

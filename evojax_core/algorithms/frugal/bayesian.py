@@ -42,6 +42,7 @@ class Bayesian(Algorithm):
     batch: int = count(1)
     memory: int = count(96, low=8)
     warp: float = number(0.5)
+    xi: float = number(0.0)
     local: float = number(2.0)
 
     space_kinds = ("box",)
@@ -133,7 +134,7 @@ class Bayesian(Algorithm):
     ) -> Array:
         """Each choice counts as evaluated for the next, which keeps a batch apart."""
         mean, explained = process.foreseen(points)
-        best = jnp.min(mean)
+        best = jnp.min(mean) - self.xi * process.deviation
         row = jnp.arange(len(points))
 
         def choose(held: tuple[Array, ...], k: Array) -> tuple[tuple[Array, ...], Array]:

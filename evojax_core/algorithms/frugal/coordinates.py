@@ -147,7 +147,7 @@ def _next_places(search: Lines, is_global: Array, depth: int, ctx: Context) -> A
     # at the two ends are open, and lead to the bounds first.
     left = jnp.vstack([jnp.full_like(places[:1], -jnp.inf), places[:-1]])
     middle = snapped(left / 2 + places / 2)
-    roots = jnp.sqrt(heights + 1e-4 * jnp.minimum(tallest, 1) + least_gain)
+    roots = jnp.sqrt(heights + 1e-8 * tallest + least_gain)
     ease = (places - left) / (roots + jnp.roll(roots, 1, axis=0))
     ease = jnp.where((middle > left) & (middle < places), ease, -1)
     chosen = jax.vmap(take, (1, 0), 1)(middle, lax.top_k(ease.T, depth)[1])

@@ -16,12 +16,21 @@ from evojax_core.algorithms.succession import Attempt, Plan, Turns, _Succession,
 from evojax_core.algorithms.wrapping import _Wrapping
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
-from evojax_core.core.settings import count, number, part
+from evojax_core.core.settings import count, part
 from evojax_core.core.space import Space
-from evojax_core.core.tree import static
+from evojax_core.core.tree import Record, static
 
 _MODEL, _DESCENT, _LINES, _SURROGATE, _REST = range(5)
 MODELLED = 300  # evaluations, beyond which a Gaussian process gains little
+# For each dimension: the most evaluations of a descent and of the surrogate, and the fewest with
+# which the searches along the coordinates get anywhere.
+_DESCENT_EVALS, _SURROGATE_EVALS, _LINE_EVALS = 250, 300, 60
+_WIDEST = 3  # the surrogate's largest population, in multiples of its smallest
+
+
+class Turn(Record):
+    index: Any  # in the order of play
+    widening: Any  # of the surrogate's population
 
 
 class Opening(_Wrapping, _Succession):
@@ -34,11 +43,6 @@ class Opening(_Wrapping, _Succession):
 
     algorithm: Any = part("Portfolio", ALGORITHMS)
     batch: int = count(1)
-    descent_share: float = number(0.8, 0, 1)
-    surrogate_evals: float = number(150.0)
-    sigma: float = number(0.15)
-    agreement: float = number(0.7)
-    blur: float = number(1e-3)
     dim: int = static(0)  # follows from the space
 
     space_kinds = ("box",)
@@ -56,22 +60,21 @@ class Opening(_Wrapping, _Succession):
 
     @property
     def _population(self) -> int:
-        return whole_batches(default_pop_size(self.dim), self.batch)
+        return whole_batches(round(1.4 * default_pop_size(self.dim)), self.batch)
 
     @property
     def rows(self) -> int:
-        return max(
-            self.algorithm.rows, whole_batches(2 * self.dim + 1, self.batch), self._population
-        )
+        differences = whole_batches(2 * self.dim + 1, self.batch)
+        return max(self.algorithm.rows, differences, _WIDEST * self._population)
 
-    def members(self, notes: Any, ctx: Context) -> tuple[Algorithm, ...]:
-        space, batch = ctx.domain.space, self.batch
-        gaussian = CMAES(self._population, self.sigma * ctx.domain.extent)
+    def members(self, notes: Turn, ctx: Context) -> tuple[Algorithm, ...]:
+        space, batch, size = ctx.domain.space, self.batch, self._population
+        gaussian = CMAES(_WIDEST * size, 0.15 * ctx.domain.extent, used=size * notes.widening)
         return (
             Bayesian(batch),
             QuasiNewton(batch).suited_to(space),
             CoordinateSearch(batch).suited_to(space),
-            Surrogate(gaussian, batch, self.agreement, self.blur),
+            Surrogate(gaussian, batch),
             self.algorithm,
         )
 
@@ -95,25 +98,28 @@ class Opening(_Wrapping, _Succession):
         return jnp.where(ctx.budget <= most, ctx.budget, start)
 
     def first_plan(self, x0: Array, ctx: Context) -> Plan:
-        return planned(_MODEL, x0[:1], self._modelled(ctx), jnp.inf, None, ctx)
+        return planned(_MODEL, x0[:1], self._modelled(ctx), jnp.inf, Turn(0, 1), ctx)
 
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         dim, left, reals = self.dim, evals_left(ctx), int(ctx.domain.space.real().sum())
-        is_short = left < 2 * self.surrogate_evals * dim
-        evals = jnp.stack(
-            [
-                (self._modelled(ctx) - ctx.nfev) * ~ended.convergence.converged,
-                jnp.minimum(self.descent_share * left, 300 * dim) * (2 * reals >= self.batch),
-                left * (left > 60 * dim),
-                jnp.where(is_short, left, self.surrogate_evals * dim),
-                left,
-            ]
+        descent = jnp.minimum(0.8 * left, _DESCENT_EVALS * dim) * (2 * reals >= self.batch)
+        were_lines_of_use = (plan.member == _LINES) & (ended.nfev > _LINE_EVALS / 2 * dim)
+        surrogate = jnp.where(left < 1.5 * _SURROGATE_EVALS * dim, left, _SURROGATE_EVALS * dim)
+        order_of_play = (
+            (_MODEL, (self._modelled(ctx) - ctx.nfev) * ~ended.convergence.converged),
+            (_DESCENT, descent),
+            (_LINES, left * (left > _LINE_EVALS * dim)),
+            (_DESCENT, descent * were_lines_of_use),
+            (_SURROGATE, surrogate),
+            (_REST, left),
         )
-        member = jnp.arange(len(evals))
-        is_next = (member > plan.member) | (member == _MODEL) | (member == _REST)
-        if ctx.constrained:
-            is_next &= (member == _MODEL) | (member == _REST)
-        member = jnp.argmax(is_next & (evals >= 1))
+        members, evals = map(jnp.array, zip(*order_of_play))
+        is_to_come = (jnp.arange(len(evals)) > plan.notes.index) & (not ctx.constrained)
+        turn = jnp.argmax((is_to_come | (members == _MODEL) | (members == _REST)) & (evals >= 1))
+
+        # With evaluations to spare, a search looks for a better basin than the one that is known.
+        widening = jnp.clip(_WIDEST * surrogate // (_SURROGATE_EVALS * dim), 1, _WIDEST)
+        is_global = (members[turn] == _REST) | ((members[turn] == _SURROGATE) & (widening > 1))
         fresh = ctx.domain.centre + 0.3 * (ctx.domain.inner_point(ctx.rng) - ctx.domain.centre)
-        x0 = jnp.where(member == _REST, fresh, ctx.best_row)
-        return planned(member, x0, evals[member], jnp.inf, None, ctx)
+        x0 = jnp.where(is_global, fresh, ctx.best_row)
+        return planned(members[turn], x0, evals[turn], jnp.inf, Turn(turn, widening), ctx)

@@ -18,6 +18,9 @@ from evojax_core.core.tree import Record, select, static, take
 from evojax_core.operators.matrices import times
 
 _LONGEST = 0.25  # of the box, for the first point on a line
+# The lengths of the differences after each line without a gain: a sharp valley needs shorter ones,
+# and a function that is rough in its last digits needs longer ones.
+_NUDGES = (1, 1, 0.03, 1000)
 _MOST_TRIES, _MOST_REFINEMENTS = 7, 4  # rounds on a line without a gain, and with one
 
 
@@ -73,7 +76,7 @@ class QuasiNewton(Algorithm):
 
     def wanted(self, search: Newton, ctx: Context) -> Array:
         is_unknown = search.value == jnp.inf
-        nudges = whole_batches(self.reals * (1 + search.failures) + is_unknown, self.batch)
+        nudges = whole_batches(self.reals * (1 + (search.failures > 0)) + is_unknown, self.batch)
         nudges = jnp.clip(nudges, 1, 2 * self.reals + is_unknown)
         return jnp.where(search.line.rounds < 0, nudges, self.batch)
 
@@ -87,7 +90,9 @@ class QuasiNewton(Algorithm):
         domain, x, line = ctx.domain, search.x, search.line
         on_line = x + self._lengths(line)[:, None] * line.direction * domain.width
         size = jnp.minimum(domain.width, 10 * jnp.maximum(abs(x), 1))
-        size *= float(jnp.finfo(x.dtype).eps) ** 0.54 * jnp.where(search.failures > 0, 100, 1)
+        size *= float(jnp.finfo(x.dtype).eps) ** 0.54 * take(
+            jnp.array(_NUDGES, x.dtype), search.failures % len(_NUDGES)
+        )
         # The point itself comes first if its value is not known. Then each real coordinate is
         # nudged away from its nearer bound, and then each towards it.
         axes = np.eye(domain.dim, dtype=np.int8)[domain.space.real()]
@@ -124,7 +129,7 @@ class QuasiNewton(Algorithm):
         direction = jnp.where(is_free, times(inverse, downhill), 0)
         length = jnp.minimum(_LONGEST / jnp.max(abs(direction)), 1)
         line = Line(direction, length, jnp.int32(0), search.x, value, 0 * length)
-        failures = jnp.where(jnp.any(direction != 0), search.failures, 2)
+        failures = jnp.where(jnp.any(direction != 0), search.failures, len(_NUDGES))
         return Newton(search.x, value, gradient, 0 * step, inverse, line, failures)
 
     def _along(self, search: Newton, x: Array, scores: Scores, ctx: Context) -> Newton:
@@ -148,14 +153,17 @@ class QuasiNewton(Algorithm):
         tries = line.rounds * min(self.batch, 3)
         is_over = jnp.where(has_gained, is_near | ~is_better, tries >= _MOST_TRIES)
         rounding = 100 * jnp.finfo(x.dtype).eps * abs(search.value)
+        has_failed = ~(line.value < search.value - rounding)
+        promise = -jnp.sum(search.gradient * line.direction)
+        is_settled = has_failed & (promise < 100 * rounding)
         ended = search.replace(
             x=line.x,
             value=line.value,
             step=ctx.domain.in_widths(line.x - search.x),
             line=line.replace(rounds=jnp.int32(-1)),
-            failures=search.failures + ~(line.value < search.value - rounding),
+            failures=jnp.where(is_settled, len(_NUDGES), search.failures + has_failed),
         )
         return select(is_over, ended, search.replace(line=line))
 
     def has_converged(self, search: Newton, ctx: Context) -> Array:
-        return search.failures > 1
+        return search.failures >= len(_NUDGES)

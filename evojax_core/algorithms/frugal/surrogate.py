@@ -25,7 +25,6 @@ from evojax_core.core.tree import Record, matmul, select, take
 from evojax_core.operators.matrices import run_by_run, solve_positive
 
 _MOST_POINTS = 256  # beyond it, a fit takes more than a millisecond
-_TESTED = 15  # of the latest predictions
 
 
 class Quadratic(Record):
@@ -49,7 +48,7 @@ class Screening(Record):
     done: Array  # how many are
     archive: Array  # the latest points, in a ring
     values: Array
-    foreseen: Array  # for each, before it was evaluated
+    misfit: Array  # of the latest predictions, beside the spread of those for their generation
     written: Array
     model: Quadratic
     convergence: Convergence
@@ -58,19 +57,19 @@ class Screening(Record):
 class Surrogate(_Wrapping):
     """An algorithm of whose candidates only the most promising are evaluated.
 
-    A quadratic model ranks the others, as long as it has ranked the latest evaluations well. No
+    A quadratic model ranks the others, as long as it has foreseen the latest evaluations. No
     value of the model is ever reported, or given to a survivor.
 
     Args:
         algorithm: `CMAES` gains the most. With constraints, every candidate is evaluated.
         batch: It evaluates a multiple of this many candidates at a time.
-        agreement: Kendall's rank correlation above which the model is believed.
+        tolerance: The model is believed while its errors are below this share of the standard
+            deviation of its values for a generation.
     """
 
     algorithm: Any = part("CMAES", ALGORITHMS)
     batch: int = count(1)
-    agreement: float = number(0.7, -1, 1)
-    blur: float = number(1e-3)
+    tolerance: float = number(1.0)
 
     space_kinds = ("box",)
     updates_from_part = True
@@ -85,7 +84,7 @@ class Surrogate(_Wrapping):
 
     def setup(self, ctx: Context) -> Screening:
         dim, dtype, zero = ctx.domain.dim, ctx.domain.dtype, jnp.int32(0)
-        n = max(min((dim + 1) * (dim + 2), _MOST_POINTS), 2 * self.rows, _TESTED)
+        n = max(min((dim + 1) * (dim + 2), _MOST_POINTS), 2 * self.rows)
         archive, unknown = jnp.zeros((n, dim), dtype), jnp.full(n, jnp.inf, dtype)
         model = Quadratic(
             archive[0], jnp.eye(dim, dtype=dtype), archive, archive[:, 0], archive[0, 0]
@@ -99,7 +98,7 @@ class Surrogate(_Wrapping):
             done=zero,
             archive=archive,
             values=unknown,
-            foreseen=unknown,
+            misfit=jnp.ones((), dtype),
             written=zero,
             model=model,
             convergence=Convergence.fresh(),
@@ -140,7 +139,7 @@ class Surrogate(_Wrapping):
             done=search.done + count,
             archive=search.archive.at[slots].set(x, mode="drop"),
             values=search.values.at[slots].set(scores.value, mode="drop"),
-            foreseen=search.foreseen.at[slots].set(search.model(x, ctx), mode="drop"),
+            misfit=_misfit(search, scores, self._size(search, ctx), count, ctx),
             written=search.written + count,
         )
         size = self._size(search, ctx)
@@ -164,7 +163,7 @@ class Surrogate(_Wrapping):
                 convergence=search.convergence.update(alive, ctx.domain),
             )
 
-        is_believed = _rank_correlation(search) > self.agreement
+        is_believed = search.misfit < self.tolerance
         if scores.violation is not None:
             is_believed &= jnp.all(
                 (search.scores.violation == 0) | (search.scores.value == jnp.inf)
@@ -183,10 +182,10 @@ class Surrogate(_Wrapping):
         whitening /= domain.dim**0.5
         points = matmul(domain.in_widths(search.archive - centre), whitening)
         points = jnp.where(is_known[:, None], points, 0)
-        # What a quadratic leaves out grows with the cube of the distance.
         matrix, radius = _kernel(points, points), jnp.sum(points**2, axis=1)
         own = jnp.diagonal(matrix)
-        noise = self.blur * radius**3 + float(jnp.finfo(own.dtype).eps) ** 0.6 * own
+        # More of a ridge would flatten the steep directions that the model is there to find.
+        noise = float(jnp.finfo(own.dtype).eps) ** 0.5 * own / (1 + radius)
         unit = jnp.where(is_known, (own + noise) ** -0.5, 0)
         matrix = jnp.where(jnp.eye(len(own), dtype=bool), 1, matrix * unit * unit[:, None])
         level = jnp.nan_to_num(jnp.min(search.scores.value), posinf=0)
@@ -209,12 +208,14 @@ def _kernel(a: Array, b: Array) -> Array:
     return 10 + 4 * products + 4 * spheres + products**2
 
 
-def _rank_correlation(search: Screening) -> Array:
-    """Between the latest values and what was foreseen of them."""
-    slots = (search.written - 1 - jnp.arange(_TESTED)) % len(search.values)
-    values, foreseen = take((search.values, search.foreseen), slots)
-    signs = jnp.sign(values - values[:, None]) * jnp.sign(foreseen - foreseen[:, None])
-    return jnp.sum(jnp.nan_to_num(signs)) / (_TESTED * (_TESTED - 1))
+def _misfit(search: Screening, scores: Scores, size: Any, count: Array, ctx: Context) -> Array:
+    """A rank correlation over several generations would be high for any search that progresses."""
+    row = jnp.arange(len(search.x))
+    foreseen = search.model(search.x, ctx)
+    errors = abs(scores.value - take(foreseen, jnp.roll(search.order, -search.done)))
+    errors = jnp.nan_to_num(errors / jnp.std(foreseen, where=row < size), nan=2).clip(max=2)
+    kept = 0.8 ** count.astype(errors.dtype)
+    return kept * search.misfit + (1 - kept) * jnp.mean(errors, where=row < count)
 
 
 def _inner(search: Screening, ctx: Context) -> Context:
