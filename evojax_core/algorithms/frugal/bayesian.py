@@ -16,6 +16,9 @@ from evojax_core.core.tree import Record, concatenate, matmul, select, take
 from evojax_core.operators.sampling import latin
 
 _CANDIDATES = 192
+_DECADES = 2  # over which the lengths of their steps are spread
+_TYPICAL = 0.7  # the quantile of the values above which their differences count less and less
+_MARGIN = 0.2  # deviations that an improvement must exceed, which keeps other options in play
 _REMEMBERED = 512  # points that are never proposed again
 
 
@@ -41,9 +44,6 @@ class Bayesian(Algorithm):
 
     batch: int = count(1)
     memory: int = count(96, low=8)
-    warp: float = number(0.5)
-    xi: float = number(0.0)
-    local: float = number(2.0)
 
     space_kinds = ("box",)
     updates_from_part = True
@@ -98,7 +98,7 @@ class Bayesian(Algorithm):
         rank, length, share, luck = rng.uniform((4, n))
         rank = jnp.minimum((8 * rank**3).astype(jnp.int32), jnp.maximum(search.told - 1, 0))
         parents = take(search.points, take(search.results.order(), rank))
-        reach = 0.5 * 10 ** (-self.local * length)[:, None] * domain.width
+        reach = 0.5 * 10 ** (-_DECADES * length)[:, None] * domain.width
         whole = domain.space.whole()
         moved = parents + jnp.maximum(reach, 0.5 * whole.astype(reach.dtype)) * rng.normal(shape)
         anywhere = domain.sample(n, rng)
@@ -121,7 +121,7 @@ class Bayesian(Algorithm):
             )
         key = jnp.where(counts, key - jnp.min(key, where=counts, initial=jnp.inf), jnp.inf)
         n = jnp.sum(counts)
-        typical = take(key, take(Scores(key).order(), (self.warp * n).astype(jnp.int32)))
+        typical = take(key, take(Scores(key).order(), (_TYPICAL * n).astype(jnp.int32)))
         worst = jnp.max(key, where=counts, initial=0)
         typical = jnp.where(
             (typical > 0) & (typical < jnp.inf), typical, jnp.where(worst > 0, worst, 1)
@@ -134,7 +134,7 @@ class Bayesian(Algorithm):
     ) -> Array:
         """Each choice counts as evaluated for the next, which keeps a batch apart."""
         mean, explained = process.foreseen(points)
-        best = jnp.min(mean) - self.xi * process.deviation
+        best = jnp.min(mean) - _MARGIN * process.deviation
         row = jnp.arange(len(points))
 
         def choose(held: tuple[Array, ...], k: Array) -> tuple[tuple[Array, ...], Array]:
