@@ -157,10 +157,8 @@ def main():
                 values.append(results["fun"].values)
             found.append(gaps(problem, values))
         for label, own in zip(solvers, np.swapaxes(found, 0, 1)):
-            print(
-                f"{name:21}{label:15}{own.mean():8.3f}{own.max():11.3f}{seconds[label] / own.size:15.2f}",
-                flush=True,
-            )
+            figures = f"{own.mean():8.3f}{own.max():11.3f}{seconds[label] / own.size:15.2f}"
+            print(f"{name:21}{label:15}{figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -92,8 +92,9 @@ def test_misuse_of_tell_is_an_error_at_trace_time(algorithm):
 def test_results_are_honest(algorithm):
     problem = bowl_problem()
     for max_evals in (1, 7, 333):
+        ends_itself = algorithm.needs_derivatives or algorithm.has_own_test
         # Descents would converge within these budgets.
-        rules = {"max_evals": max_evals, "until_converged": not algorithm.needs_derivatives}
+        rules = {"max_evals": max_evals, "until_converged": not ends_itself}
         fit = ec.minimize(problem, algorithm=algorithm, **rules)
         assert (fit.nfev, fit.stop, fit.success) == (max_evals, "max_evals", True)
         assert fit.fun == pytest.approx(np.sum((fit.x - 0.3) ** 2), rel=1e-12)

@@ -42,11 +42,21 @@ CASES = {
     "SQP": (ec.SQP(3), NARROW),
     "BasinHopping": (ec.BasinHopping(), NARROW),
     "Memetic": (ec.Memetic(ec.DE(10), steps=2), NARROW),
+    "Annealing, bits": (ec.Annealing(), ec.Bits(12)),
+    "Annealing, permutation": (ec.Annealing(), ec.Permutation(7)),
+    "Bayesian": (ec.Bayesian(4), NARROW),
+    "CoordinateSearch": (ec.CoordinateSearch(), NARROW),
+    "QuasiNewton": (ec.QuasiNewton(4), NARROW),
+    "Surrogate": (ec.Surrogate(batch=2), NARROW),
     # This one goes on for long enough to start again.
     "Restart": (ec.Restart(ec.GA(6), patience=1), NARROW),
     "IPOP": (ec.IPOP(doublings=1), NARROW),
     "BIPOP": (ec.BIPOP(doublings=1), NARROW),
 }
+
+
+def is_heavy(algorithm):
+    return algorithm.needs_derivatives or algorithm.has_own_test
 
 
 def objective(x):
@@ -71,7 +81,7 @@ def first_generations(name):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * algorithm.needs_derivatives)
+        pytest.param(name, marks=[pytest.mark.slow] * is_heavy(algorithm))
         for name, (algorithm, _) in CASES.items()
     ],
 )
@@ -85,7 +95,8 @@ def test_first_generations(name):
 def test_every_named_algorithm_is_pinned_for_the_present_draws():
     public = {getattr(ec, name) for name in ec.__all__ if name[0].isupper()}
     named = {kind for kind in public if issubclass(kind, ec.Algorithm)}
-    assert named - {type(case[0]) for case in CASES.values()} == {ec.Algorithm, ec.Portfolio}
+    free_to_improve = {ec.Algorithm, ec.Portfolio, ec.Opening}
+    assert named - {type(case[0]) for case in CASES.values()} == free_to_improve
     assert json.loads(GOLDEN.read_text())["draws"] == DRAWS_VERSION
 
 

@@ -25,6 +25,8 @@ ZOO = [
 ]
 # In a loop of one's own, these need more than values.
 LOCAL = [ec.LBFGS(4), ec.SQP(2), ec.BasinHopping(), ec.Memetic(ec.DE(16))]
+# These need only values too, but take long to compile.
+FRUGAL = [ec.Opening(), ec.Surrogate(), ec.QuasiNewton()]
 
 
 def name_of(algorithm):
@@ -41,7 +43,7 @@ def _cases(algorithms, *marks):
 
 every_algorithm = pytest.mark.parametrize("algorithm", _cases(ZOO))
 with_local_search = pytest.mark.parametrize(
-    "algorithm", _cases(ZOO) + _cases(LOCAL, pytest.mark.slow)
+    "algorithm", _cases(ZOO) + _cases(LOCAL + FRUGAL, pytest.mark.slow)
 )
 
 

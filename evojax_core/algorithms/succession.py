@@ -76,7 +76,7 @@ class _Succession(Algorithm):
 
     def judges_itself(self, member: Algorithm) -> bool:
         """Whether `is_spent` ends its attempts. Its generation must then fit in one round."""
-        return member.needs_derivatives
+        return member.needs_derivatives or member.has_own_test
 
     def is_spent(self, member: Algorithm, own: Any, inner: Context) -> Any:
         """Whether a member that judges itself has come to the end of its attempt."""

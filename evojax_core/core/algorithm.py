@@ -54,6 +54,8 @@ class Algorithm(Settings):
     padded_dims: ClassVar[range] = range(0)
     # Whether it cannot work without derivatives. The drivers then fall back on finite differences.
     needs_derivatives: ClassVar[bool] = False
+    # Whether `has_converged` ends its runs, also where they use no derivatives.
+    has_own_test: ClassVar[bool] = False
     # What the result says when the run has converged.
     why_converged: ClassVar[str] = "the members have met, or their values no longer differ"
 
@@ -119,7 +121,7 @@ class Algorithm(Settings):
         return self.needs_derivatives
 
     def has_converged(self, search: Any, ctx: Context) -> Any:
-        """Its own verdict that it has nothing more to give, in a run that uses derivatives."""
+        """Its own verdict that it has nothing more to give. See `has_own_test`."""
         return False
 
     def local_optima(self, search: Any) -> Survivors | None:

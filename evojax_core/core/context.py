@@ -43,9 +43,9 @@ class Context:
         return (self.domain.inner_point(self.rng) if self.x0 is None else self.x0)[0]
 
     def known_value(self, row: Array) -> Array:
-        """Its value if it is the best point so far, which need not be paid for again; else inf."""
+        """Its value if it is the best feasible point, so as not to pay for it again; else inf."""
         assert self.best is not None
-        return jnp.where(jnp.all(row == self.best_row), self.best.value, jnp.inf)
+        return self.best.only(self.best.feasible & jnp.all(row == self.best_row)).value
 
     def with_starts(self, sample: Array) -> Array:
         """`sample` with as many of the start points as it has room for in its first rows."""

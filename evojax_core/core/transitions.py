@@ -84,7 +84,7 @@ def _context(state: State, part: int) -> Context:
 
 def has_converged(algorithm: "Algorithm", state: State) -> Any:
     """The algorithm's own verdict on a state that `tell` returned."""
-    if algorithm.converges and state.offer is None:  # those have none, so this saves the tracing
+    if state.offer is None and not algorithm.has_own_test:  # this saves the tracing
         return False
     return _bound(algorithm, state.domain).has_converged(state.search, _context(state, UPDATE))
 

@@ -1,5 +1,7 @@
 """Bayesian optimisation by expected improvement (Jones, Schonlau and Welch 1998)."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -11,7 +13,7 @@ from evojax_core.algorithms.frugal.gaussian_process import Hyperparameters, Proc
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.ranking import Scores
-from evojax_core.core.settings import count, number
+from evojax_core.core.settings import count
 from evojax_core.core.tree import Record, concatenate, matmul, select, take
 from evojax_core.operators.sampling import latin
 
@@ -19,6 +21,7 @@ _CANDIDATES = 192
 _DECADES = 2  # over which the lengths of their steps are spread
 _TYPICAL = 0.7  # the quantile of the values above which their differences count less and less
 _MARGIN = 0.2  # deviations that an improvement must exceed, which keeps other options in play
+_LISTED = 320  # in a grid of up to so many points, each is a candidate
 _REMEMBERED = 512  # points that are never proposed again
 
 
@@ -29,7 +32,6 @@ class Belief(Record):
     seen: Array  # a number for each of the latest points, in a ring
     told: Array
     hyperparameters: Hyperparameters
-    is_exhausted: Array  # whether no new point could be found
 
 
 class Bayesian(Algorithm):
@@ -46,9 +48,9 @@ class Bayesian(Algorithm):
     memory: int = count(96, low=8)
 
     space_kinds = ("box",)
-    updates_from_part = True
+    updates_from_part = has_own_test = True
     converges = False
-    starts_proposed = 1
+    starts_proposed = 5
     why_converged = "every point of the space has been evaluated"
 
     @property
@@ -65,7 +67,10 @@ class Bayesian(Algorithm):
         points = jnp.broadcast_to(domain.centre, (self.memory, domain.dim))
         seen = jnp.zeros(_REMEMBERED, jnp.uint32)
         usual = Hyperparameters.usual(domain.dim, domain.dtype)
-        return Belief(design, points, ctx.unscored(self.memory), seen, zero, usual, jnp.bool(False))
+        return Belief(design, points, ctx.unscored(self.memory), seen, zero, usual)
+
+    def wanted(self, search: Belief, ctx: Context) -> Array:
+        return jnp.clip(_grid_size(ctx) - search.told, 1, self.rows).astype(jnp.int32)
 
     def propose(self, search: Belief, ctx: Context) -> tuple[Array, Belief]:
         domain, is_starting = ctx.domain, search.told < len(search.design)
@@ -88,12 +93,13 @@ class Bayesian(Algorithm):
         )
         points = domain.in_widths(snapped - domain.lower)
         chosen = self._most_promising(process, points, marks, is_new, is_starting)
-        search = search.replace(hyperparameters=hyperparameters, is_exhausted=~jnp.any(is_new))
+        search = search.replace(hyperparameters=hyperparameters)
         return take(candidates, chosen), search
 
     def _candidates(self, search: Belief, is_starting: Array, ctx: Context) -> Array:
         """Points around the best few, which differ from them in a few coordinates or in all."""
         domain, rng, n = ctx.domain, ctx.rng, max(_CANDIDATES, 4 * self.rows)
+        n = max(n, _LISTED + self.rows) if domain.space.whole().all() else n
         shape = n, domain.dim
         rank, length, share, luck = rng.uniform((4, n))
         rank = jnp.minimum((8 * rank**3).astype(jnp.int32), jnp.maximum(search.told - 1, 0))
@@ -107,10 +113,15 @@ class Bayesian(Algorithm):
         )
         is_moved |= jnp.arange(domain.dim) == rng.integers(domain.dim, (n, 1))
         x = jnp.where(is_moved, jnp.where(_is_unordered(ctx), anywhere, moved), parents)
-        return domain.clip(select((luck < 0.1) | is_starting, anywhere, x))
+        x = select((luck < 0.1) | is_starting, anywhere, x)
+        if whole.all():
+            counts = jnp.maximum(jnp.round(domain.width), 1)
+            steps = (jnp.arange(n)[:, None] // (jnp.cumprod(counts) / counts)) % counts
+            x = jnp.where(_grid_size(ctx) < jnp.inf, domain.lower + steps.astype(x.dtype) + 0.5, x)
+        return domain.clip(x)
 
     def _warped(self, results: Scores) -> Array:
-        """Values on a scale on which a few terrible ones cannot flatten the differences of the good.
+        """Values on a scale on which a few terrible ones cannot flatten the good.
 
         Failures count as the worst so far, and so do infeasible points if there are others.
         """
@@ -172,7 +183,15 @@ class Bayesian(Algorithm):
         )
 
     def has_converged(self, search: Belief, ctx: Context) -> Array:
-        return search.is_exhausted
+        return search.told >= _grid_size(ctx)
+
+
+def _grid_size(ctx: Context) -> Any:
+    """How many points the space has, if they are few enough to list; else infinity."""
+    if not ctx.domain.space.whole().all():
+        return jnp.inf
+    size = jnp.prod(jnp.maximum(jnp.round(ctx.domain.width), 1))
+    return jnp.where(size <= _LISTED, size, jnp.inf)
 
 
 def _is_unordered(ctx: Context) -> np.ndarray:

@@ -35,7 +35,8 @@ class CoordinateSearch(Algorithm):
     """Searches the whole range of each coordinate in turn, through `x0` or a random point.
 
     It solves a sum of one-variable terms, however many optima each has, and tries every option of
-    a choice. It ends within a few generations if the coordinates interact.
+    a choice. It ends within a few generations if the coordinates interact. It takes an infeasible
+    point for a failure.
 
     Args:
         batch: Each generation is a multiple of this many points.
@@ -47,7 +48,7 @@ class CoordinateSearch(Algorithm):
     dim: int = static(0)  # follows from the space
 
     space_kinds = ("box",)
-    updates_from_part = True
+    updates_from_part = has_own_test = True
     converges = False
     starts_proposed = 1
     why_converged = "the coordinates interact, or their lines have been searched"
@@ -84,32 +85,11 @@ class CoordinateSearch(Algorithm):
         return domain.clip(jnp.vstack([test, rows])), search
 
     def update(self, search: Lines, x: Array, scores: Scores, ctx: Context) -> Lines:
-        values, axes = scores.value, self._axes(search)
+        values, axes = scores.only(scores.feasible).value, self._axes(search)
         value = jnp.where(search.value == jnp.inf, values[0], search.value)
-        column = jnp.arange(self.points)
-
-        def inserted(
-            lines: tuple[Array, Array], new: tuple[Array, ...]
-        ) -> tuple[tuple[Array, Array], None]:
-            axis, *items = new
-            at = jnp.sum(lines[0][axis] <= items[0])
-            return tuple(  # type: ignore[return-value]
-                table.at[axis].set(
-                    jnp.where(
-                        column < at,
-                        table[axis],
-                        jnp.where(column == at, item, jnp.roll(table[axis], 1)),
-                    )
-                )
-                for table, item in zip(lines, items)
-            ), None
-
-        new = (
-            axes,
-            jnp.take_along_axis(x[1:], axes[:, None], 1)[:, 0],
-            jnp.nan_to_num(values[1:] - value, nan=jnp.inf, posinf=jnp.inf),
-        )
-        (places, rises), _ = lax.scan(inserted, (search.places, search.rises), new)
+        new = jnp.take_along_axis(x[1:], axes[:, None], 1)[:, 0], values[1:] - value
+        new = new[0], jnp.where(jnp.isfinite(new[1]), new[1], jnp.inf)
+        (places, rises), _ = lax.scan(_inserted, (search.places, search.rises), (axes, *new))
         effects = jnp.min(jnp.where(places == x[0, :, None], rises, jnp.inf), axis=1)
         holds = abs(values[0] - value - jnp.sum(effects)) <= _ADDITIVE * jnp.sum(abs(effects))
         has_failed = ~(holds & (values[0] < jnp.inf)) & ~(values[0] < search.record)
@@ -126,6 +106,18 @@ class CoordinateSearch(Algorithm):
     def has_converged(self, search: Lines, ctx: Context) -> Array:
         is_full = search.turns + self.rows > (self.points - 1) * self.dim
         return is_full | (search.strikes >= _STRIKES)
+
+
+def _inserted(lines: tuple[Array, ...], new: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
+    """The places and the rises, with one more point on one coordinate's line."""
+    axis, *items = new
+    column, at = jnp.arange(lines[0].shape[1]), jnp.sum(lines[0][axis] <= items[0])
+
+    def entered(table: Array, item: Array) -> Array:
+        later = jnp.where(column == at, item, jnp.roll(table[axis], 1))
+        return table.at[axis].set(jnp.where(column < at, table[axis], later))
+
+    return tuple(map(entered, lines, items)), None
 
 
 def _rounding(search: Lines) -> Array:

@@ -45,7 +45,7 @@ class Process(NamedTuple):
         return _matern(jnp.sum(_gaps(a, b, self.is_unordered) * self.rates[:, None, None], 0))[0]
 
     def foreseen(self, x: Array) -> tuple[Array, Array]:
-        """The mean at each point, and a row whose squares are the variance that the data explain."""
+        """The mean at each point, and a row whose squares sum to the variance explained."""
         between = self.covariance(x, self.points) * self.is_known
         return self.mean + matmul(between, self.weights), matmul(between, self.root.T)
 

@@ -46,7 +46,8 @@ class Opening(_Wrapping, _Succession):
     dim: int = static(0)  # follows from the space
 
     space_kinds = ("box",)
-    starts_proposed = 1
+    starts_proposed, why_converged = Bayesian.starts_proposed, Bayesian.why_converged
+    has_own_test = True
 
     def check(self) -> None:
         super().check()
@@ -90,6 +91,9 @@ class Opening(_Wrapping, _Succession):
         """The model goes on with what it knows, if a larger budget gives it another turn."""
         return own if isinstance(member, Bayesian) else member.setup(inner)
 
+    def has_converged(self, search: Turns, ctx: Context) -> Array:
+        return Bayesian(self.batch).has_converged(search.searches[_MODEL], ctx)
+
     def _modelled(self, ctx: Context) -> Array:
         """The evaluations for the Gaussian process."""
         is_real = ctx.domain.space.real().all()
@@ -101,6 +105,7 @@ class Opening(_Wrapping, _Succession):
         return planned(_MODEL, x0[:1], self._modelled(ctx), jnp.inf, Turn(0, 1), ctx)
 
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
+        assert ctx.best is not None
         dim, left, reals = self.dim, evals_left(ctx), int(ctx.domain.space.real().sum())
         descent = jnp.minimum(0.8 * left, _DESCENT_EVALS * dim) * (2 * reals >= self.batch)
         were_lines_of_use = (plan.member == _LINES) & (ended.nfev > _LINE_EVALS / 2 * dim)
@@ -114,7 +119,7 @@ class Opening(_Wrapping, _Succession):
             (_REST, left),
         )
         members, evals = map(jnp.array, zip(*order_of_play))
-        is_to_come = (jnp.arange(len(evals)) > plan.notes.index) & (not ctx.constrained)
+        is_to_come = (jnp.arange(len(evals)) > plan.notes.index) & ctx.best.feasible
         turn = jnp.argmax((is_to_come | (members == _MODEL) | (members == _REST)) & (evals >= 1))
 
         # With evaluations to spare, a search looks for a better basin than the one that is known.

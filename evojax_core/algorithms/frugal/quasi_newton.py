@@ -47,6 +47,7 @@ class QuasiNewton(Algorithm):
     """A descent for a smooth function without derivatives, which it finds by finite differences.
 
     It refines the real coordinates from `x0` or from a random point, and ends at a local optimum.
+    It takes an infeasible point for a failure, so it cannot follow a constraint.
 
     Args:
         batch: Each generation is a multiple of this many points, as far as they are of use.
@@ -56,7 +57,7 @@ class QuasiNewton(Algorithm):
     reals: int = static(0)  # follows from the space
 
     space_kinds = ("box",)
-    updates_from_part = True
+    updates_from_part = has_own_test = True
     converges = False
     starts_proposed = 1
     why_converged = "no step along the gradient is better"
@@ -77,7 +78,7 @@ class QuasiNewton(Algorithm):
     def wanted(self, search: Newton, ctx: Context) -> Array:
         is_unknown = search.value == jnp.inf
         nudges = whole_batches(self.reals * (1 + (search.failures > 0)) + is_unknown, self.batch)
-        nudges = jnp.clip(nudges, 1, 2 * self.reals + is_unknown)
+        nudges = jnp.minimum(nudges, 2 * self.reals + is_unknown).clip(1)
         return jnp.where(search.line.rounds < 0, nudges, self.batch)
 
     def _lengths(self, line: Line) -> Array:
@@ -103,6 +104,7 @@ class QuasiNewton(Algorithm):
         return jnp.where(line.rounds < 0, nudged, on_line), search
 
     def update(self, search: Newton, x: Array, scores: Scores, ctx: Context) -> Newton:
+        scores = Scores(scores.only(scores.feasible).value)
         with_gradient = self._with_gradient(search, x, scores.value, ctx)
         return select(search.line.rounds < 0, with_gradient, self._along(search, x, scores, ctx))
 

@@ -72,14 +72,15 @@ class Surrogate(_Wrapping):
     tolerance: float = number(1.0)
 
     space_kinds = ("box",)
-    updates_from_part = True
+    updates_from_part = has_own_test = True
     converges = False
 
     def check(self) -> None:
         super().check()
         if self.algorithm.needs_derivatives or not self.algorithm.converges:
             raise ValueError(
-                f"Surrogate takes an algorithm with one population, not {type(self.algorithm).__name__}. For restarts, write Restart(Surrogate(...))."
+                "Surrogate takes an algorithm with one population, not "
+                f"{type(self.algorithm).__name__}. For restarts, write Restart(Surrogate(...))."
             )
 
     def setup(self, ctx: Context) -> Screening:
