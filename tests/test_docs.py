@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 from evojax_core.command.config import read_config
-from tests.conftest import ROOT
+from tests.conftest import ROOT, spawn
 
 
 def blocks(page, language):
@@ -26,6 +26,15 @@ def test_examples(page, tmp_path, monkeypatch):
     assert "assert " in code
     exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
     plt.close("all")
+
+
+@pytest.mark.slow
+def test_the_process_pool_runs_as_a_script_without_a_warning(tmp_path):
+    (script,) = blocks(ROOT / "docs/expensive.md", "py")
+    (tmp_path / "script.py").write_text(script, encoding="utf-8")
+    process = spawn(tmp_path / "script.py")
+    _, errors = process.communicate()
+    assert process.returncode == 0 and "fork" not in errors, errors
 
 
 def test_config_examples(tmp_path):

@@ -23,8 +23,8 @@ def for_noise(algorithm: Algorithm, space: Space) -> Algorithm:
         )
     if not algorithm.converges:
         raise ValueError(
-            f"{type(algorithm).__name__} picks among runs by their best draw, which is luck on a "
-            "noisy problem. Use the algorithm without restarts."
+            f"{type(algorithm).__name__} goes by its best draw, which is luck on a noisy problem. "
+            "Use the default, or one population without restarts, such as CMAES or GA."
         )
     survivors = jax.eval_shape(
         lambda: algorithm.survivors(algorithm.init(run_key(0), space).search)

@@ -236,7 +236,8 @@ def _fill_in_parallel(
     keep: Keep | None,
 ) -> None:
     """Results are entered by their place, so the number of workers changes nothing."""
-    futures, is_patient = {}, True
+    futures: dict[int, Any] = {}
+    is_patient = True
 
     def keep_if_sound(i: int, future: Any) -> None:
         if keep is not None and not future.cancelled() and future.exception() is None:

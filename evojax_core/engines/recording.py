@@ -73,7 +73,7 @@ class RecordingEngine(HostEngine):
         self._max_evals, self._reached = job.limits.max_evals, 0
         super().__init__(job, algorithm, function)
 
-    def _limit(self, stage: Stage) -> np.ndarray:
+    def _limit(self, stage: Stage) -> Any:
         with jax.enable_x64(self._dtype.itemsize == 8):
             return limit("max_evals", stage.max_evals, 1)
 

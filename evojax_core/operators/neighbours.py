@@ -26,7 +26,7 @@ _FORMER = 8
 
 
 class Flips(Record):
-    """In a knapsack most items are clearly in or out. The loose ones are those that have changed."""
+    """In a knapsack most items are clearly in or out. The loose ones have changed of late."""
 
     loose: Array  # the latest first
 

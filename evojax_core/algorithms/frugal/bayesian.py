@@ -20,7 +20,7 @@ from evojax_core.operators.sampling import latin
 _CANDIDATES = 192
 _DECADES = 2  # over which the lengths of their steps are spread
 _TYPICAL = 0.7  # the quantile of the values above which their differences count less and less
-_MARGIN = 0.2  # deviations that an improvement must exceed, which keeps other options in play
+_MARGIN = 0.3  # deviations that every other improvement must exceed, to keep exploring
 _LISTED = 320  # in a grid of up to so many points, each is a candidate
 _REMEMBERED = 512  # points that are never proposed again
 
@@ -92,7 +92,7 @@ class Bayesian(Algorithm):
             search.hyperparameters,
         )
         points = domain.in_widths(snapped - domain.lower)
-        chosen = self._most_promising(process, points, marks, is_new, is_starting)
+        chosen = self._most_promising(process, points, marks, is_new, search)
         search = search.replace(hyperparameters=hyperparameters)
         return take(candidates, chosen), search
 
@@ -141,16 +141,17 @@ class Bayesian(Algorithm):
         return jnp.log1p(jnp.log1p(ratio))
 
     def _most_promising(
-        self, process: Process, points: Array, marks: Array, is_new: Array, is_starting: Array
+        self, process: Process, points: Array, marks: Array, is_new: Array, search: Belief
     ) -> Array:
         """Each choice counts as evaluated for the next, which keeps a batch apart."""
         mean, explained = process.foreseen(points)
-        best = jnp.min(mean) - _MARGIN * process.deviation
-        row = jnp.arange(len(points))
+        row, told = jnp.arange(len(points)), search.told
+        is_starting = told < len(search.design)
 
-        def choose(held: tuple[Array, ...], k: Array) -> tuple[tuple[Array, ...], Array]:
+        def choose(held: Any, k: Array) -> tuple[Any, Array]:
             variance, columns, is_new = held
             spread = process.deviation * jnp.sqrt(jnp.maximum(variance, 1e-12))
+            best = jnp.min(mean) - _MARGIN * process.deviation * (k % 2)
             z = jnp.maximum((best - mean) / spread, -30)
             gain = jnp.nan_to_num(spread * (z * norm.cdf(z) + norm.pdf(z)))
             i = jnp.argmax(jnp.where(is_new, jnp.where(is_starting, 1 / (1 + row), gain), -1))
@@ -161,13 +162,13 @@ class Bayesian(Algorithm):
             column /= jnp.sqrt(jnp.maximum(variance[i], 0) + 1e-6)
             return (
                 variance - column**2,
-                columns.at[k].set(column),
+                columns.at[k - told].set(column),
                 is_new & (marks != marks[i]),
             ), i
 
         columns = jnp.zeros((self.rows, len(points)), points.dtype)
         start = 1 - jnp.sum(explained**2, axis=1), columns, is_new
-        return lax.scan(choose, start, jnp.arange(self.rows))[1]
+        return lax.scan(choose, start, told + jnp.arange(self.rows, dtype=told.dtype))[1]
 
     def update(self, search: Belief, x: Array, scores: Scores, ctx: Context) -> Belief:
         x, row = ctx.domain.space.snapped(x), jnp.arange(self.rows)

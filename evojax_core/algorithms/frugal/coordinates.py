@@ -4,6 +4,8 @@ If the objective is a sum of one term for each coordinate, the lines through any
 about it, and their best points combine into the optimum. One point in each generation tests that.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -108,7 +110,7 @@ class CoordinateSearch(Algorithm):
         return is_full | (search.strikes >= _STRIKES)
 
 
-def _inserted(lines: tuple[Array, ...], new: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
+def _inserted(lines: Any, new: Any) -> tuple[Any, None]:
     """The places and the rises, with one more point on one coordinate's line."""
     axis, *items = new
     column, at = jnp.arange(lines[0].shape[1]), jnp.sum(lines[0][axis] <= items[0])

@@ -25,12 +25,18 @@ MODELLED = 300  # evaluations, beyond which a Gaussian process gains little
 # For each dimension: the most evaluations of a descent and of the surrogate, and the fewest with
 # which the searches along the coordinates get anywhere.
 _DESCENT_EVALS, _SURROGATE_EVALS, _LINE_EVALS = 250, 300, 60
+_SHORT_DESCENT, _RESTARTS_EVALS = 50, 600  # the same, for descents from random points
+_RESTARTS = 4  # their place in the order of play
+_WIDE_DIM = 14  # beyond it, the surrogate holds too few points to smooth a rugged function
+_REACH = 0.15  # of the box, for the surrogate's first step size
 _WIDEST = 3  # the surrogate's largest population, in multiples of its smallest
 
 
 class Turn(Record):
     index: Any  # in the order of play
     widening: Any  # of the surrogate's population
+    sampled: Any  # the best value before any descent
+    are_descents_hopeful: Any
 
 
 class Opening(_Wrapping, _Succession):
@@ -70,7 +76,8 @@ class Opening(_Wrapping, _Succession):
 
     def members(self, notes: Turn, ctx: Context) -> tuple[Algorithm, ...]:
         space, batch, size = ctx.domain.space, self.batch, self._population
-        gaussian = CMAES(_WIDEST * size, 0.15 * ctx.domain.extent, used=size * notes.widening)
+        sigma: Any = _REACH * ctx.domain.extent
+        gaussian = CMAES(_WIDEST * size, sigma, used=size * notes.widening)
         return (
             Bayesian(batch),
             QuasiNewton(batch).suited_to(space),
@@ -102,29 +109,55 @@ class Opening(_Wrapping, _Succession):
         return jnp.where(ctx.budget <= most, ctx.budget, start)
 
     def first_plan(self, x0: Array, ctx: Context) -> Plan:
-        return planned(_MODEL, x0[:1], self._modelled(ctx), jnp.inf, Turn(0, 1), ctx)
+        return planned(_MODEL, x0[:1], self._modelled(ctx), jnp.inf, Turn(0, 1, 0, 0), ctx)
 
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         assert ctx.best is not None
+        notes = self._noted(plan, ended, ctx)
+        members, evals = map(jnp.array, zip(*self._order_of_play(plan, notes, ended, ctx)))
+        index = jnp.arange(len(evals))
+        is_to_come = (index > notes.index) | ((index == _RESTARTS) & (notes.index == _RESTARTS))
+        is_open = (is_to_come & ctx.best.feasible) | (members == _MODEL) | (members == _REST)
+        index = jnp.argmax(is_open & (evals >= 1))
+        member, evals = members[index], evals[index]
+
+        # With evaluations to spare, a search looks for a better basin than the one that is known.
+        widening = jnp.clip(_WIDEST * evals // (_SURROGATE_EVALS * self.dim), 1, _WIDEST)
+        is_global = (member == _REST) | ((member == _SURROGATE) & (widening > 1))
+        centre, anywhere = ctx.domain.centre, ctx.domain.inner_point(ctx.rng)
+        x0 = jnp.where(is_global, centre + 0.3 * (anywhere - centre), ctx.best_row)
+        x0 = jnp.where(index == _RESTARTS, anywhere, x0)
+        return planned(
+            member, x0, evals, jnp.inf, notes.replace(index=index, widening=widening), ctx
+        )
+
+    def _noted(self, plan: Plan, ended: Attempt, ctx: Context) -> Turn:
+        """Descents are worth repeating while they are short, and end far below any sample."""
+        assert ctx.best is not None
+        best, notes = ctx.best.value, plan.notes
+        sampled = jnp.where(plan.member == _MODEL, best, notes.sampled)
+        is_hopeful = (ended.best.value < (sampled + best) / 2) & (
+            ended.nfev < _SHORT_DESCENT * self.dim
+        )
+        is_hopeful = jnp.where(plan.member == _DESCENT, is_hopeful, notes.are_descents_hopeful)
+        return notes.replace(sampled=sampled, are_descents_hopeful=is_hopeful)
+
+    def _order_of_play(self, plan: Plan, notes: Turn, ended: Attempt, ctx: Context) -> Any:
+        """Each turn's member, and the evaluations that it would have if it came next."""
         dim, left, reals = self.dim, evals_left(ctx), int(ctx.domain.space.real().sum())
         descent = jnp.minimum(0.8 * left, _DESCENT_EVALS * dim) * (2 * reals >= self.batch)
         were_lines_of_use = (plan.member == _LINES) & (ended.nfev > _LINE_EVALS / 2 * dim)
-        surrogate = jnp.where(left < 1.5 * _SURROGATE_EVALS * dim, left, _SURROGATE_EVALS * dim)
-        order_of_play = (
+        has_room = ctx.nfev < jnp.minimum(0.35 * ctx.budget, _RESTARTS_EVALS * dim)
+        is_short = left < 1.5 * _SURROGATE_EVALS * dim
+        return (
             (_MODEL, (self._modelled(ctx) - ctx.nfev) * ~ended.convergence.converged),
             (_DESCENT, descent),
             (_LINES, left * (left > _LINE_EVALS * dim)),
             (_DESCENT, descent * were_lines_of_use),
-            (_SURROGATE, surrogate),
+            (
+                _DESCENT,
+                jnp.minimum(descent, _SHORT_DESCENT * dim) * notes.are_descents_hopeful * has_room,
+            ),
+            (_SURROGATE, jnp.where(is_short, left, _SURROGATE_EVALS * dim * (dim <= _WIDE_DIM))),
             (_REST, left),
         )
-        members, evals = map(jnp.array, zip(*order_of_play))
-        is_to_come = (jnp.arange(len(evals)) > plan.notes.index) & ctx.best.feasible
-        turn = jnp.argmax((is_to_come | (members == _MODEL) | (members == _REST)) & (evals >= 1))
-
-        # With evaluations to spare, a search looks for a better basin than the one that is known.
-        widening = jnp.clip(_WIDEST * surrogate // (_SURROGATE_EVALS * dim), 1, _WIDEST)
-        is_global = (members[turn] == _REST) | ((members[turn] == _SURROGATE) & (widening > 1))
-        fresh = ctx.domain.centre + 0.3 * (ctx.domain.inner_point(ctx.rng) - ctx.domain.centre)
-        x0 = jnp.where(is_global, fresh, ctx.best_row)
-        return planned(members[turn], x0, evals[turn], jnp.inf, Turn(turn, widening), ctx)

@@ -99,8 +99,8 @@ class QuasiNewton(Algorithm):
         axes = np.eye(domain.dim, dtype=np.int8)[domain.space.real()]
         signs = np.vstack([np.zeros_like(axes, shape=(1, domain.dim)), axes, -axes])
         signs = np.pad(signs, ((0, self.rows + 1 - len(signs)), (0, 0)))
-        signs = jnp.where(search.value == jnp.inf, signs[:-1], signs[1:])
-        nudged = x + signs * jnp.where(x > domain.centre, -size, size)
+        away = jnp.where(x > domain.centre, -size, size)
+        nudged = x + jnp.where(search.value == jnp.inf, signs[:-1], signs[1:]) * away
         return jnp.where(line.rounds < 0, nudged, on_line), search
 
     def update(self, search: Newton, x: Array, scores: Scores, ctx: Context) -> Newton:

@@ -186,7 +186,8 @@ class Surrogate(_Wrapping):
         matrix, radius = _kernel(points, points), jnp.sum(points**2, axis=1)
         own = jnp.diagonal(matrix)
         # More of a ridge would flatten the steep directions that the model is there to find.
-        noise = float(jnp.finfo(own.dtype).eps) ** 0.5 * own / (1 + radius)
+        eps = float(jnp.finfo(own.dtype).eps)
+        noise = own * (eps**0.5 / (1 + radius) + 4 * len(own) * eps)
         unit = jnp.where(is_known, (own + noise) ** -0.5, 0)
         matrix = jnp.where(jnp.eye(len(own), dtype=bool), 1, matrix * unit * unit[:, None])
         level = jnp.nan_to_num(jnp.min(search.scores.value), posinf=0)
