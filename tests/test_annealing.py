@@ -57,3 +57,13 @@ def test_knapsacks():
         lambda x: -jnp.sum(x * value), ec.Bits(22), constraints=lambda x: jnp.sum(x * weight) - 400
     )
     assert (ec.sweep(problem, runs=10)["fun"] == -9999).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "space,calls", [(ec.Bits(3), 8), (ec.Permutation(4), 24), (ec.Bits(20), 200)]
+)
+def test_a_host_function_gets_no_point_twice(space, calls):
+    fit = ec.minimize(ec.host(lambda x: np.sum(x != (np.arange(len(x)) % 2))), space, max_evals=200)
+    assert fit.nfev == len(fit.evaluations.drop_duplicates()) == calls
+    assert fit.fun == (0 if space.kind == "bits" else 2)

@@ -54,6 +54,13 @@ def test_a_dataset_has_numbers_as_they_are_and_the_index_of_any_other_option():
     assert x.sel(coordinate=["optimizer.name", "layers", "batch"]).values.tolist() == [1, 1, 64]
 
 
+def test_options_keep_their_types_in_the_table_and_in_a_list_of_start_points():
+    starts = [{"share": share} for share in (1.0, None, 1)]
+    space = {"share": ec.Choice([None, 1, 1.0])}
+    fit = ec.minimize(ec.host(lambda p: 0.0), space, algorithm=ec.DE(4), x0=starts, max_evals=3)
+    assert list(map(repr, fit.evaluations["share"])) == ["1.0", "None", "1"]
+
+
 def test_every_option_is_equally_likely_and_ask_gives_the_options():
     de = ec.DE(6000)
     x, _ = de.ask(de.init(jax.random.key(0), {"a": ["x", "y", "z"], "b": ec.Choice([1e3, 0, 1])}))
@@ -86,12 +93,14 @@ def test_other_options_are_refused_for_a_traced_function_with_the_remedy():
     [
         (lambda: {"batch": [32, 64]}, r"Choice\(\[32, 64\]\) for one.*or \(32, 64\) for any"),
         (lambda: {"a": {"b": [1e-4, 1, "log"]}}, r"'a.b' is .* Write Choice"),
+        (lambda: {"a.b": (0, 1), "a": {"b": (2, 3)}}, "could not tell"),
+        (lambda: {"a": (16, 32, 64)}, r"Write Choice\(\(16"),
         (lambda: {"a": {}}, "must be a Box, a Choice"),
         (lambda: {"a": ("sgd", "adam")}, "must be a Box, a Choice"),
         (lambda: ec.Choice("sgd"), "a list of options"),
         (lambda: ec.Choice({"a", "b"}), "no fixed order"),
         (lambda: ec.Choice([]), "at least one"),
-        (lambda: ec.Choice([1, 2, 1.0]), "twice"),
+        (lambda: ec.Choice([1, 2, 1]), "twice"),
         (lambda: ec.Choice(range(10**9)), "up to 100,000"),
         (lambda: ec.Choice([1, 1 + 1e-12]).rounded("float32"), "cannot keep"),
         (lambda: ec.Choice(["a", "b"]).encode("c"), "not among the options"),

@@ -1,5 +1,6 @@
 """`fit.evaluations`, and `minimize(out=)`, with which no evaluation is paid for twice."""
 
+import functools
 import itertools
 import json
 import threading
@@ -136,10 +137,10 @@ def test_a_torn_line_is_evaluated_again_and_a_stored_point_keeps_its_value(tmp_p
 
 
 def test_another_experiment_is_refused_before_any_work(tmp_path):
-    config = {"shift": 0.0, "verbose": False, "note": "first"}
+    config = {"is_shifted": False, "verbose": False}
 
     def fn(x):
-        return rosen(x - config["shift"])
+        return rosen(x - config["is_shifted"])
 
     minimize(ec.host(fn), tmp_path)
     before = contents(tmp_path)
@@ -153,13 +154,27 @@ def test_another_experiment_is_refused_before_any_work(tmp_path):
     with pytest.raises(ec.StorageError, match="load_evaluations"):
         ec.load_results(tmp_path)
     config["verbose"] = True
-    assert "['verbose']" in minimize(ec.host(fn), tmp_path).message
-    config["note"] = "second"
     assert minimize(ec.host(fn), tmp_path).nfev == 100
-    config["shift"] = 0.5
+    config["is_shifted"] = True
     with pytest.raises(ec.StorageError, match="edited"):
         minimize(ec.host(fn), tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_options_that_are_objects_are_told_apart(tmp_path):
+    def solve(*options):
+        fn, space = ec.host(lambda p: p["f"](2.0)), {"f": ec.Choice(options)}
+        return ec.minimize(fn, space, algorithm=DE, max_evals=12, out=tmp_path)
+
+    half, same, opposite = functools.partial(min, 0.5), lambda a: a, lambda a: -a
+    assert solve(half, same).fun == solve(functools.partial(min, 0.5), same).fun == 0.5
+    assert ec.load_evaluations(tmp_path).groupby("f")["fun"].min().sort_values().tolist() == [
+        0.5,
+        2,
+    ]
+    for others in ((functools.partial(min, 3), same), (half, opposite)):
+        with pytest.raises(ec.StorageError, match="options"):
+            solve(*others)
 
 
 def test_a_folder_stays_free_until_a_call_succeeds_and_a_traced_function_is_refused(tmp_path):

@@ -4,20 +4,28 @@ The temperature has the objective's units, which are not known. So the schedule 
 of the moves that go uphill, and the temperature follows from that (compare Lam and Delosme 1988).
 """
 
+import math
+from itertools import permutations, product
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
+from evojax_core.core.domain import Domain
 from evojax_core.core.platform import materialize, when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, number, positive
 from evojax_core.core.tree import Record, select, take
 from evojax_core.operators.neighbours import Flips, Reorderings
+from evojax_core.operators.seen import Seen
 
 _LEAST_SHARE = 0.7  # of the moves, which is spread evenly over all their kinds
 _FIRST_UPHILL = 6  # moves in D, as a cooling begins
 _COOLING = 0.08  # of that share, which is left as it ends
+_SPARE = 64  # more neighbours, to take the place of known ones
 _GAIN = 0.03  # by which the temperature's logarithm falls with each step uphill
 
 
@@ -29,6 +37,7 @@ class Walk(Record):
     tried: Array  # for each kind of move, a count that fades
     passed: Array
     moves: Flips | Reorderings
+    seen: Seen | None
 
 
 class Annealing(Algorithm):
@@ -42,31 +51,64 @@ class Annealing(Algorithm):
         heat: It multiplies the share of the moves that go uphill. With 0 it is a plain descent.
         sweeps: The longest that one cooling lasts, in multiples of D**2 evaluations. It then heats
             up again.
+        memory: It avoids so many of the latest points, which pays if evaluations are dear. A space
+            that is no larger ends the run once it is covered.
     """
 
     pop_size: int = count(8)
     heat: float = number(1.0)
     sweeps: float = positive(100.0)
+    memory: int = count(0, low=0)
 
     space_kinds = ("bits", "permutation")
-    updates_from_part = True
+    updates_from_part = has_own_test = True
     converges = False
     starts_proposed = 1
+    why_converged = "every point of the space has been evaluated"
 
     def setup(self, ctx: Context) -> Walk:
         x = ctx.domain.space.snapped(ctx.with_starts(ctx.domain.sample(1, ctx.rng))[0])
         moves = (Flips if ctx.domain.space.kind == "bits" else Reorderings).of(x, ctx.rng)
         ones, kinds = jnp.ones(moves.kinds, x.dtype), jnp.zeros(self.rows, jnp.int32)
-        return Walk(x, ctx.unscored(1)[0], 0 * ones[0], kinds, ones, ones, moves)
+        seen = Seen.nothing(self.memory) if self.memory else None
+        return Walk(x, ctx.unscored(1)[0], 0 * ones[0], kinds, ones, ones, moves, seen)
+
+    def _every_point(self, domain: Domain) -> np.ndarray | None:
+        """Of a space that the memory can hold."""
+        is_bits = domain.space.kind == "bits"
+        if (
+            domain.dim > 32
+            or (2**domain.dim if is_bits else math.factorial(domain.dim)) > self.memory
+        ):
+            return None
+        rows = product((0, 1), repeat=domain.dim) if is_bits else permutations(range(domain.dim))
+        return np.array(list(rows), domain.dtype)
+
+    def wanted(self, search: Walk, ctx: Context) -> Any:
+        if search.seen is None or (points := self._every_point(ctx.domain)) is None:
+            return self.rows
+        return jnp.clip(len(points) - search.seen.count, 1, self.rows)
+
+    def has_converged(self, search: Walk, ctx: Context) -> Any:
+        if search.seen is None or (points := self._every_point(ctx.domain)) is None:
+            return False
+        return search.seen.count >= len(points)
 
     def propose(self, search: Walk, ctx: Context) -> tuple[Array, Walk]:
         success = search.passed / search.tried
         shares = (1 - _LEAST_SHARE) * success / jnp.sum(success) + _LEAST_SHARE / len(success)
-        is_past = ctx.rng.uniform((self.rows, 1)) > jnp.cumsum(shares)[:-1]
+        n = self.rows if search.seen is None else self.rows + _SPARE
+        is_past = ctx.rng.uniform((n, 1)) > jnp.cumsum(shares)[:-1]
         kinds = materialize(jnp.sum(is_past, axis=1, dtype=jnp.int32))
         x = search.moves.neighbours(search.x, kinds, ctx.rng)
-        is_start = (jnp.arange(self.rows) == 0) & (ctx.generation == 0)
-        return select(is_start, search.x[None], x), search.replace(kinds=kinds)
+        x = select((jnp.arange(n) == 0) & (ctx.generation == 0), search.x[None], x)
+        if search.seen is not None:  # far points come last, for when the neighbours are known
+            far: Any = self._every_point(ctx.domain)
+            if far is None:
+                far = ctx.domain.space.snapped(ctx.domain.sample(self.rows + _SPARE, ctx.rng))
+            x, kinds = jnp.vstack([x, far]), jnp.pad(kinds, (0, len(far)), constant_values=-1)
+            x, kinds = take((x, kinds), jnp.argsort(~search.seen.are_new(x))[: self.rows])
+        return x, search.replace(kinds=kinds)
 
     def update(self, search: Walk, x: Array, scores: Scores, ctx: Context) -> Walk:
         here, dtype = search.score, x.dtype
@@ -94,11 +136,13 @@ class Annealing(Algorithm):
         is_kind = search.kinds == jnp.arange(len(search.tried))[:, None]
         tried, passed = jnp.sum(jnp.stack([is_kind, is_kind & passes]), axis=2, dtype=dtype)
         fading = 1 - jnp.any(passes).astype(dtype) / 200
+        seen = search.seen and search.seen.having(x, self.wanted(search, ctx))
         x, score = select(steps, take((x, scores), chosen), (search.x, here))
         return search.replace(
             x=x,
             moves=when(steps, lambda moves: moves.after(search.x, x), search.moves),
             score=score,
+            seen=seen,
             temperature=jnp.where(search.temperature > 0, temperature, first),
             tried=fading * search.tried + tried,
             passed=jnp.maximum(fading * search.passed + passed, 0.1),

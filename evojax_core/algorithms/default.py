@@ -24,7 +24,7 @@ def default_algorithm(problem: Problem, max_evals: Any = None) -> Algorithm:
     if problem.space.kind in ("bits", "permutation"):
         if problem.noisy:
             return GA()
-        return Annealing(whole_batches(4, batch)) if problem.on_host else Annealing()
+        return Annealing(whole_batches(4, batch), memory=1024) if problem.on_host else Annealing()
     if max_evals is None or checks.is_traced(max_evals):
         max_evals = EVALS_PER_DIMENSION * dim
     if problem.noisy:

@@ -1,5 +1,7 @@
 """The space of one choice among listed options."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from numbers import Real
 from typing import Any, Self
@@ -10,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core import checks
+from evojax_core.core.settings import describe
 from evojax_core.core.space import Space
 from evojax_core.core.tree import static
 
@@ -56,11 +59,9 @@ class Choice(Space):
         options = np.asarray(given).tolist() if is_vector else list(given)
         if not options:
             raise ValueError("Choice needs at least one option.")
-        seen = set()
-        for option in options:
-            if isinstance(option, str | Real) and option in seen:
-                raise ValueError(f"Choice has the option {option!r} twice.")
-            seen.add(option if isinstance(option, str | Real) else None)
+        plain = Counter((type(o), o) for o in options if isinstance(o, str | Real))
+        for option in (option for (_, option), times in plain.items() if times > 1):
+            raise ValueError(f"Choice has the option {option!r} twice.")
         self._set(options=_Options(sorted(options) if _are_numbers(options) else options))
 
     @property
@@ -149,13 +150,28 @@ class Choice(Space):
         """Of one option, or of each in a list."""
 
         def place(given: Any) -> int | None:
-            return next((i for i, o in enumerate(self.options) if _is_same(o, given)), None)
+            equal = [i for i, option in enumerate(self.options) if _is_same(option, given)]
+            return min(equal, key=lambda i: type(self.options[i]) is not type(given), default=None)
 
         is_several = isinstance(x, list | tuple) or np.ndim(x) == 1
         places = list(map(place, x)) if place(x) is None and is_several else [place(x)]
         if None in places or not places:
-            raise ValueError(f"x0 has {x!r}, which is not among the options {list(self.options)}.")
+            raise ValueError(
+                f"x0 has {x!r}, which is not among the options {list(self.options)}. "
+                "An object must be the same one, or compare as equal."
+            )
         return places  # type: ignore[return-value]
+
+    def described_options(self) -> list[Any]:
+        """Plain data for each option. An object is known by its `repr`, without its address."""
+        texts = [re.sub(r" at 0x[0-9a-fA-F]+", "", repr(option)) for option in self.options]
+        times = Counter(texts)
+        return [
+            describe(option)
+            if isinstance(option, str | int | float | np.number | np.bool_ | None)
+            else text + f" #{i}" * (times[text] > 1)
+            for i, (option, text) in enumerate(zip(self.options, texts))
+        ]
 
     def real(self) -> np.ndarray:
         return np.zeros(1, bool)
@@ -167,13 +183,14 @@ class Choice(Space):
         return {0: self}
 
 
-def _are_numbers(options: Iterable[Any]) -> bool:
+def _are_numbers(options: Any) -> bool:
     def is_number(option: Any) -> bool:
         if isinstance(option, int | np.integer | np.bool_):
             return abs(int(option)) <= 2**53
         return isinstance(option, float | np.floating) and not np.isnan(option)
 
-    return all(map(is_number, options))
+    # 1 and 1.0 can mean different things to a function, but not in an array.
+    return all(map(is_number, options)) and len(set(options)) == len(options)
 
 
 def _is_same(a: Any, b: Any) -> bool:

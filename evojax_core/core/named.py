@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from itertools import chain
+from numbers import Real
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -26,7 +27,12 @@ class NamedBoxes(Space):
 
     @staticmethod
     def of(given: Mapping[Any, Any], path: tuple[Any, ...] = ()) -> "NamedBoxes":
-        return NamedBoxes(tuple(_part((*path, k), v) for k, v in given.items()), tuple(given))
+        space = NamedBoxes(tuple(_part((*path, k), v) for k, v in given.items()), tuple(given))
+        for name, part in zip(space.names, space.boxes):
+            dotted = (key for key in space.names if str(key).startswith(f"{name}."))
+            for key in dotted if isinstance(part, NamedBoxes) else ():
+                raise ValueError(f"Tables could not tell {key!r} from a key within {name!r}.")
+        return space
 
     def _split(self, flat: Any) -> list[tuple[Space, Any]]:
         ends = np.cumsum([box.size for box in self.boxes])
@@ -114,7 +120,14 @@ class NamedBoxes(Space):
         return {int(at[i]): choice for box, at in places for i, choice in box.choices().items()}
 
     def encode(self, x: Any) -> Array:
-        columns = [box.encode(part) for box, part in self._paired(x, "x0 must be")]
+        if isinstance(x, list | tuple) and x and all(isinstance(point, Mapping) for point in x):
+            return jnp.vstack([self.encode(point) for point in x])
+        columns = []
+        for name, (box, part) in zip(self.names, self._paired(x, "Each point of x0 must be")):
+            try:
+                columns.append(box.encode(part))
+            except ValueError as error:
+                raise ValueError(f"At {name!r}: {error}") from None
         if len(counts := {len(column) for column in columns}) > 1:
             raise ValueError(f"Each key of x0 needs as many points, but they have {counts}.")
         return jnp.hstack(columns)
@@ -143,20 +156,23 @@ def _part(path: tuple[Any, ...], given: Any) -> Space:
         return given
     if isinstance(given, Mapping) and given and len(path) < _DEEPEST:
         return NamedBoxes.of(given, path)
-    if isinstance(given, list | range):
-        if given and all(isinstance(option, str) for option in given):
-            return Choice(given)
-        is_pair = isinstance(given, list) and len(given) == 2
+    if isinstance(given, list) and given and all(isinstance(option, str) for option in given):
+        return Choice(given)
+    is_listed = isinstance(given, list | range | tuple)
+    is_pair = is_listed and len(given) == 2 and all(isinstance(end, Real) for end in given)
+    if isinstance(given, list | range) or (is_listed and len(given) != 2):
         or_range = f", or {tuple(given)!r} for any number between them" if is_pair else ""
         raise ValueError(
-            f"{name!r} is {given!r}, which can be read in several ways. Write "
-            f"Choice({given!r}) for one of these options{or_range}."
+            f"{name!r} is {given!r}, which is no (low, high) tuple. Write Choice({given!r}) for "
+            f"one of these options{or_range}."
         )
     try:
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise TypeError(f"For a fixed value, write Choice([{given!r}]).")
         low, high = given
         return Box(low, high)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name!r} must be a Box, a Choice, a (low, high) pair or a dict of them; got "
-            f"{given!r}: {error}"
+            f"{given!r}. {error}"
         ) from None

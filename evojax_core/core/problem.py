@@ -55,8 +55,10 @@ def host(
     """
     if not callable(fn):
         raise TypeError(f"host needs a function, got {fn!r}.")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}.")
+    if isinstance(executor, type) or not (executor is None or hasattr(executor, "submit")):
+        raise TypeError(
+            f"executor must be an instance of a concurrent.futures.Executor, got {executor!r}."
+        )
     if executor is not None and vectorized:
         raise ValueError("A vectorized function gets a whole generation, so it takes no executor.")
     if not (gradient is None or callable(gradient) or isinstance(gradient, bool)):

@@ -33,10 +33,12 @@ class Edits:
         return {path: [digest(summary(value)), is_firm] for path, value, is_firm in readings}
 
     def refusal(self, name: str) -> StorageError:
+        parts = {"args": "data", "options": "space", "constraints": "constraint"}
+        part = next((parts[root] for root in parts if name.startswith(root)), "objective")
         return different_experiment(
             self._folder,
-            f"its {'data' if name.startswith('args') else 'objective'} was edited, at "
-            f"{name!r}. If that changes no value, delete {FUNCTION} and call again",
+            f"its {part} was edited, at {name!r}. If that changes no value, delete {FUNCTION} and "
+            "call again",
         )
 
     def save(self) -> None:

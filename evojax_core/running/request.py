@@ -165,11 +165,13 @@ class Request:
         if self.objective is not None:
             return readings("callbacks", self.objective.trace.identity.opaque)
         problem = self.problem
+        options = [tuple(choice.options) for choice in problem.space.choices().values()]
         return [
             *readings("objective", unmarked(problem.fn)),
             *readings("gradient", self.host_function.marked.gradient or None),
             *readings("constraints", tuple(problem.bound_constraints())),
             *readings("args", problem.args, is_data=True),
+            *(readings("options", options, is_data=True) if options else ()),
         ]
 
     def described(self) -> dict[str, Any]:

@@ -43,6 +43,11 @@ class RunFolder:
         self.algorithm: Algorithm = request.chosen(algorithm)
         self._identity = self._identified(key) | {"batch": batch}
         if stored is not None:
+            names = [each.get("columns", {}).get("names", []) for each in (stored, self._identity)]
+            if names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
+                raise manifest.different_experiment(
+                    folder, f"its keys were in the order {names[0]}"
+                )
             manifest.refuse_if_different(folder, stored, self._identity)
         self._edits = Edits(folder, request)
         self.notes = self._settle_doubts()
@@ -66,7 +71,10 @@ class RunFolder:
     def _identified(self, key: list[int]) -> dict[str, Any]:
         """All that gives the stored evaluations their meaning and their order."""
         request = self._request
-        described, columns = request.described(), columns_of(request.problem, request.dtype)
+        described, columns = (
+            request.described(),
+            columns_of(request.problem, request.dtype, is_plain=True),
+        )
         return {
             **{name: described["problem"][name] for name in ("space", "maximize", "noisy")},
             **{name: described[name] for name in ("dtype", "gradient")},
@@ -79,15 +87,10 @@ class RunFolder:
         }
 
     def _settle_doubts(self) -> list[str]:
-        """Raise if a changed item of a list or a dict has changed a value. Return what to say."""
+        """Raise if what may be only a switch or a log has changed a value. Return what to say."""
         doubts, problem = self._edits.doubts or [], self._request.problem
-        values = (
-            {reading.path: reading.value for reading in self._request.readings()} if doubts else {}
-        )
-        # A switch is nearly always the way in which the run was paused or made to fail.
-        others = [name for name in doubts if not isinstance(values.get(name), bool | None)]
         sound = [entry for entry in self.log.entries.values() if np.isfinite(entry["fun"])]
-        if not (others and sound) or problem.noisy:
+        if not (doubts and sound) or problem.noisy:
             return [f"{name!r} has changed since the stored evaluations." for name in doubts[:3]]
         witness, dtype = sound[-1], self._request.dtype
         with precision(dtype):
@@ -95,7 +98,7 @@ class RunFolder:
             arrays = quickly_compiled(_unpacked, problem.space.rounded(dtype), row)
         fresh = self._request.host_function.evaluate(arrays)[0]
         if not np.allclose(fresh, [witness["fun"], witness["violation"]], 1e-10, 0):
-            raise self._edits.refusal(others[0])
+            raise self._edits.refusal(doubts[0])
         return []
 
     def _prepare(self, key: Key, written: int) -> list[dict[str, Any]]:
@@ -119,10 +122,15 @@ def _unpacked(space: Space, rows: Any) -> list[Any]:
     return space.unpack(rows)
 
 
-def columns_of(problem: Problem, dtype: np.dtype) -> Columns:
+def columns_of(problem: Problem, dtype: np.dtype, is_plain: bool = False) -> Columns:
     space, names = problem.space, names_of(problem.space)
     options = {
-        names[place]: list(zip(choice.numbers(dtype).tolist(), choice.options))
+        names[place]: list(
+            zip(
+                choice.numbers(dtype).tolist(),
+                choice.described_options() if is_plain else choice.options,
+            )
+        )
         for place, choice in space.choices().items()
     }
     kinds = np.where(space.real(), "f", "b" if space.kind == "bits" else "i")

@@ -45,9 +45,9 @@ class Columns(NamedTuple):
             if name in self.options:
                 numbers, options = zip(*self.options[name])
                 places = np.searchsorted(numbers, values)
-                values = pd.Series(
-                    [options[place] for place in places], dtype=object
-                ).infer_objects()
+                values = pd.Series([options[place] for place in places], dtype=object)
+                if len(set(map(type, options))) == 1:  # else pandas would turn None or 1 to floats
+                    values = values.infer_objects()
             elif kind != "f":
                 values = values.astype(bool if kind == "b" else np.int64)
             columns[f"x.{name}" if name in ("fun", "violation") else name] = values
@@ -110,7 +110,7 @@ def load_evaluations(path: str | os.PathLike[str]) -> "pd.DataFrame":
         path: The folder. Its run may be finished, interrupted or still going.
 
     Returns:
-        A row for each evaluation. An option that is not plain data appears by its name.
+        A row for each evaluation. An option other than a number, a string or None is its `repr`.
     """
     stored = read_manifest(Path(path))
     if stored is None or "columns" not in stored:

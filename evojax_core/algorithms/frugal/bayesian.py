@@ -16,6 +16,7 @@ from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count
 from evojax_core.core.tree import Record, concatenate, matmul, select, take
 from evojax_core.operators.sampling import latin
+from evojax_core.operators.seen import Seen
 
 _CANDIDATES = 192
 _DECADES = 2  # over which the lengths of their steps are spread
@@ -29,7 +30,7 @@ class Belief(Record):
     design: Array  # the space-filling start
     points: Array  # that the model sees
     results: Scores
-    seen: Array  # a number for each of the latest points, in a ring
+    seen: Seen
     told: Array
     hyperparameters: Hyperparameters
 
@@ -65,7 +66,7 @@ class Bayesian(Algorithm):
         design = latin(self.start_size(domain.dim), domain, ctx.rng)
         design = ctx.with_starts(design.at[0].set(domain.centre))
         points = jnp.broadcast_to(domain.centre, (self.memory, domain.dim))
-        seen = jnp.zeros(_REMEMBERED, jnp.uint32)
+        seen = Seen.nothing(_REMEMBERED)
         usual = Hyperparameters.usual(domain.dim, domain.dtype)
         return Belief(design, points, ctx.unscored(self.memory), seen, zero, usual)
 
@@ -80,8 +81,6 @@ class Bayesian(Algorithm):
             jnp.where(is_starting, planned, candidates[: self.rows])
         )
         snapped = domain.space.snapped(candidates)
-        marks = _marks(snapped)
-        is_new = ~jnp.any(marks[:, None] == search.seen, axis=1)
 
         values = self._warped(search.results)
         process, hyperparameters = gaussian_process.fitted(
@@ -92,7 +91,7 @@ class Bayesian(Algorithm):
             search.hyperparameters,
         )
         points = domain.in_widths(snapped - domain.lower)
-        chosen = self._most_promising(process, points, marks, is_new, search)
+        chosen = self._most_promising(process, points, search.seen.are_new(snapped), search)
         search = search.replace(hyperparameters=hyperparameters)
         return take(candidates, chosen), search
 
@@ -141,7 +140,7 @@ class Bayesian(Algorithm):
         return jnp.log1p(jnp.log1p(ratio))
 
     def _most_promising(
-        self, process: Process, points: Array, marks: Array, is_new: Array, search: Belief
+        self, process: Process, points: Array, is_new: Array, search: Belief
     ) -> Array:
         """Each choice counts as evaluated for the next, which keeps a batch apart."""
         mean, explained = process.foreseen(points)
@@ -163,7 +162,7 @@ class Bayesian(Algorithm):
             return (
                 variance - column**2,
                 columns.at[k - told].set(column),
-                is_new & (marks != marks[i]),
+                is_new & (row != i),
             ), i
 
         columns = jnp.zeros((self.rows, len(points)), points.dtype)
@@ -171,8 +170,8 @@ class Bayesian(Algorithm):
         return lax.scan(choose, start, told + jnp.arange(self.rows, dtype=told.dtype))[1]
 
     def update(self, search: Belief, x: Array, scores: Scores, ctx: Context) -> Belief:
-        x, row = ctx.domain.space.snapped(x), jnp.arange(self.rows)
-        seen = search.seen.at[(search.told + row) % _REMEMBERED].set(_marks(x))
+        x = ctx.domain.space.snapped(x)
+        seen = search.seen.having(x, self.wanted(search, ctx))
         points, results = concatenate((x, scores), (search.points, search.results))
         # The newest come first, and a full memory drops the oldest that are not among the best.
         age = jnp.arange(len(points))
@@ -198,11 +197,3 @@ def _grid_size(ctx: Context) -> Any:
 def _is_unordered(ctx: Context) -> np.ndarray:
     named = [at for at, choice in ctx.domain.space.choices().items() if not choice.is_numeric]
     return np.isin(np.arange(ctx.domain.dim), named)
-
-
-def _marks(x: Array) -> Array:
-    """A word for each row that is not 0, and is the same only for rows that agree to 7 digits."""
-    words = lax.bitcast_convert_type(x.astype(jnp.float32) + 0, jnp.uint32)
-    odd = np.random.default_rng(0).integers(2**31, size=x.shape[1], dtype=np.uint32) * 2 + 1
-    words = (words ^ (words >> 15)) * odd
-    return jnp.sum(words ^ (words >> 13), axis=1, dtype=jnp.uint32) | 1
