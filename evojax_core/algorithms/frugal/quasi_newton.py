@@ -106,7 +106,9 @@ class QuasiNewton(Algorithm):
     def update(self, search: Newton, x: Array, scores: Scores, ctx: Context) -> Newton:
         scores = Scores(scores.only(scores.feasible).value)
         with_gradient = self._with_gradient(search, x, scores.value, ctx)
-        return select(search.line.rounds < 0, with_gradient, self._along(search, x, scores, ctx))
+        new = select(search.line.rounds < 0, with_gradient, self._along(search, x, scores, ctx))
+        elsewhere = search.replace(x=ctx.domain.inner_point(ctx.rng)[0])
+        return select(new.value < jnp.inf, new, elsewhere)  # a start that has failed leads nowhere
 
     def _with_gradient(self, search: Newton, x: Array, values: Array, ctx: Context) -> Newton:
         domain, value = ctx.domain, jnp.where(search.value == jnp.inf, values[0], search.value)
