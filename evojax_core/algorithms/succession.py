@@ -70,6 +70,10 @@ class _Succession(Algorithm):
     def next_plan(self, plan: Plan, ended: Attempt, ctx: Context) -> Plan:
         raise NotImplementedError
 
+    def playing(self, notes: Any, ctx: Context) -> list[tuple[int, Algorithm]]:
+        """The members that the program has to hold, with their numbers."""
+        return list(enumerate(self.members(notes, ctx)))
+
     def begun(self, member: Algorithm, own: Any, inner: Context) -> Any:
         """A member's search as an attempt begins. `own` is what its last attempt left."""
         return member.setup(inner)
@@ -140,7 +144,7 @@ class _Succession(Algorithm):
             return own, x, jnp.asarray(member.wanted(own, inner), jnp.int32)
 
         searches, x, total = list(search.searches), search.x, search.total
-        for i, member in enumerate(self.members(plan.notes, ctx)):
+        for i, member in self.playing(plan.notes, ctx):
             due = (plan.member == i) & (search.cursor == 0)
             searches[i], x, total = when(due, partial(refill, member), (searches[i], x, total))
         rows = lax.dynamic_slice_in_dim(x, search.cursor, self.rows)
@@ -187,7 +191,7 @@ class _Succession(Algorithm):
             return own, attempt.replace(generation=attempt.generation + 1, convergence=convergence)
 
         searches = list(search.searches)
-        for i, member in enumerate(self.members(plan.notes, ctx)):
+        for i, member in self.playing(plan.notes, ctx):
             due, is_local = complete & (plan.member == i), self.judges_itself(member)
             learning = partial(descend if is_local else learn, member)
             searches[i], attempt = when(due, learning, (searches[i], attempt), is_costly=is_local)

@@ -138,6 +138,14 @@ class Algorithm(Settings):
             )
         return search
 
+    def phase(self, search: Any) -> Any:
+        """A number from 0, if it has a few long phases that are worth compiling apart."""
+        return None
+
+    def only_in(self, phase: int) -> Self:
+        """A copy with the code of this phase alone. In any other, `propose` changes nothing."""
+        return self
+
     def init(
         self,
         key: Array,

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.derivatives import Derivatives
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.packing import Packing
+from evojax_core.core.platform import when
 from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.engines import compiler, devices
@@ -24,6 +25,17 @@ from evojax_core.engines.programs import Program, program_for
 
 if TYPE_CHECKING:
     from evojax_core.running.step import Job, Run
+
+_NO_PHASE = -1
+
+
+class _Status(NamedTuple):
+    size: int  # of the candidates
+    generation: int
+    stop: int
+    differentiated: int = 0  # how many of them need derivatives
+    phase: int = 0
+    is_stale: int = 0  # whether they were asked for by the program of another phase
 
 
 @dataclasses.dataclass
@@ -36,9 +48,8 @@ class _Round:
     is_told: bool = True  # whether any round came before
 
     @functools.cached_property
-    def status(self) -> list[int]:
-        """How many candidates count, the generation, the stop, and how many need derivatives."""
-        return np.asarray(self.arrays[0]).tolist()
+    def status(self) -> _Status:
+        return _Status(*np.asarray(self.arrays[0]).tolist())
 
 
 class HostEngine(Engine):
@@ -51,6 +62,7 @@ class HostEngine(Engine):
 
     def prepare(self, device: Any) -> None:
         self._steps = self.program.compiled("steps", device, lambda: _Steps(self.program, device))
+        self._steps.exchange(0)
 
     def advance(self, tile: Tile, until: int, device: Any, halt: Halt) -> Report:
         steps = self._steps
@@ -61,9 +73,13 @@ class HostEngine(Engine):
                     steps.begin(jax.tree.leaves(self._job), numbers, tile.keys[0]), [], False
                 )
         while True:
-            _, generation, stop, *_ = tile.carry.status
-            if stop != Stop.running or generation >= until:
+            status = tile.carry.status
+            if status.stop != Stop.running or status.generation >= until:
                 break
+            if status.is_stale:
+                tile.carry = dataclasses.replace(
+                    self._told(tile.carry, []), is_told=tile.carry.is_told
+                )
             self._evaluate(tile, halt)
             if None in tile.carry.results:
                 break
@@ -71,38 +87,40 @@ class HostEngine(Engine):
             if halt.requested():
                 break
         tile.generation = until
-        return self._report(tile.carry, is_final=stop != Stop.running)
+        return self._report(tile.carry, is_final=status.stop != Stop.running)
 
     def _evaluate(self, tile: Tile, halt: Halt) -> None:
         """Enter the results that the tile's round lacks."""
         self._fill(tile.carry, self._candidates(tile.carry), halt)
 
     def _candidates(self, asked: _Round) -> list[np.ndarray]:
-        count = asked.status[0]
+        count = asked.status.size
         return [np.asarray(array)[:count] for array in asked.arrays[1 : self._steps.offered]]
 
     def _fill(
         self, asked: _Round, arrays: list[np.ndarray], halt: Halt, keep: Keep | None = None
     ) -> None:
-        count, _, _, *differentiated = asked.status
-        asked.results = asked.results or [None] * count
-        self._function.fill(arrays, asked.results, halt, self._job.offer, sum(differentiated), keep)
+        asked.results = asked.results or [None] * asked.status.size
+        self._function.fill(
+            arrays, asked.results, halt, self._job.offer, asked.status.differentiated, keep
+        )
 
     def _sample(self, copies: list[np.ndarray], results: Results) -> None:
         """Enter the results that the measurement of a noisy answer lacks."""
         self._function.fill(copies, results, Halt())
 
     def _told(self, asked: _Round, results: Any) -> _Round:
-        """The next round, after these results of the leading candidates."""
+        """The next round, after these results of the leading candidates, if there are any."""
         # One array, since each costs time in a call: see `_Steps.table`.
         steps = self._steps
         table = np.zeros(steps.table.shape, self._job.dtype)
         scores, derivatives = steps.parts(table)
         with np.errstate(over="ignore"), jax.enable_x64(self.program.x64):
-            table[0], scores[: len(results)] = len(results), [result[:2] for result in results]
+            table[0] = len(results)
+            scores[: len(results)] = [result[:2] for result in results] or 0
             for row, result in zip(derivatives, results):
                 row[:] = result[2] if result[2:] else 0
-            return _Round(steps.exchange(asked.arrays[steps.offered :], table))
+            return _Round(steps.exchange(asked.status.phase)(asked.arrays[steps.offered :], table))
 
     def conclude(self, tile: Tile, device: Any) -> Report | None:
         """What was evaluated of a generation that was cut short still counts."""
@@ -110,7 +128,7 @@ class HostEngine(Engine):
         if last is None:
             return None
         done = [i for i, result in enumerate(last.results) if result is not None]
-        if done and last.status[2] == Stop.running:
+        if done and last.status.stop == Stop.running:
             leading = [result or (np.nan, np.nan) for result in last.results[: done[-1] + 1]]
             last, gaps = self._told(last, leading), len(leading) - len(done)
         report = self._report(last, is_final=False)
@@ -168,11 +186,24 @@ class _Steps:
         # How many results there are, then their values and violations, and then any derivatives.
         size = 1 + 2 * self._rows + self._differentiated * self.width
         self.table = jax.ShapeDtypeStruct((size,), program.numbers.dtype)
-        exchange = jax.jit(self._exchange).lower(self._packing.shapes, self.table)
-        self.exchange = compiler.compile_for(device, exchange, program.step_bytes)
+        self._device, self._exchanges = device, dict[int, Any]()
         begin = jax.jit(self._begin).lower(*given)
         self.begin = compiler.compile_for(device, begin, program.step_bytes)
         self.report, self.amended = jax.jit(self._report), jax.jit(self._amended)
+
+    def exchange(self, phase: int) -> Any:
+        """A phase is compiled when a run reaches it, which one on a small budget may never do."""
+
+        def compiled() -> Any:
+            exchange = jax.jit(functools.partial(self._exchange, phase))
+            lowered = exchange.lower(self._packing.shapes, self.table)
+            return compiler.compile_for(self._device, lowered, self._program.step_bytes)
+
+        if phase not in self._exchanges:
+            self._exchanges[phase] = self._program.compiled(
+                ("exchange", phase), self._device, compiled
+            )
+        return self._exchanges[phase]
 
     def parts(self, table: Any) -> tuple[Any, Any]:
         """Its scores and its derivatives, each with a row for each candidate."""
@@ -183,28 +214,35 @@ class _Steps:
         """In NumPy."""
         return self._packing.unpack(list(map(np.asarray, packed)))[2].state
 
-    def _ask(self, inputs: list[Array], numbers: Array, run: "Run") -> tuple[list[Array], Any]:
+    def _ask(
+        self, inputs: list[Array], numbers: Array, run: "Run", phase: int
+    ) -> tuple[list[Array], Any]:
         job, algorithm = self._program.unflatten(inputs, numbers)
-        run = job.ask(algorithm, run)
-        return self._offered(job, run.state, run.stop), (inputs, numbers, run)
+        run = job.ask(algorithm.only_in(phase), run)
+        return self._offered(job, algorithm, run, phase), (inputs, numbers, run)
 
-    def _offered(self, job: "Job", state: State, stop: Array) -> list[Array]:
+    def _offered(
+        self, job: "Job", algorithm: Algorithm, run: "Run", asked_in: int | None
+    ) -> list[Array]:
+        state = run.state
         assert state.candidates is not None
-        status: list[Any] = [state.count, state.generation, stop]
+        status: list[Any] = [state.count, state.generation, run.stop]
         if state.offer is not None:  # finite differences need the residuals in every generation
             every = jnp.minimum(state.count, self._differentiated)
             status.append(state.differentiated if state.offer.is_exact else every)
+        if (phase := algorithm.phase(state.search)) is not None:
+            status = [*[*status, 0][:4], phase, asked_in is not None and phase != asked_in]
         return [jnp.stack(status), *job.space.unpack(state.candidates)]
 
     def _first(self, inputs: list[Array], numbers: Array, key: Array) -> tuple[list[Array], Any]:
         job, algorithm = self._program.unflatten(inputs, numbers)
-        return self._ask(inputs, numbers, job.begin(algorithm, key))
+        return self._ask(inputs, numbers, job.begin(algorithm, key), _NO_PHASE)
 
     def _begin(self, inputs: list[Array], numbers: Array, key: Array) -> list[Array]:
         offer, whole = self._first(inputs, numbers, key)
         return offer + self._packing.pack(whole)
 
-    def _exchange(self, packed: list[Array], table: Array) -> list[Array]:
+    def _exchange(self, phase: int, packed: list[Array], table: Array) -> list[Array]:
         inputs, numbers, run = self._packing.unpack(packed)
         job, algorithm = self._program.unflatten(inputs, numbers)
         run = run.replace(state=run.state.replace(count=table[0].astype(jnp.int32)))
@@ -212,8 +250,19 @@ class _Steps:
         evaluation = _evaluation(job, scores.T)
         if job.offer is not None:
             evaluation = evaluation.replace(derivatives=_derivatives(derivatives, run.state))
-        run = job.note(algorithm, job.tell(algorithm, run, evaluation))
-        offer, whole = self._ask(inputs, numbers, run)
+        algorithm = algorithm.only_in(phase)
+
+        def tell(run: "Run") -> "Run":
+            run = run.replace(state=run.state.replace(candidates=candidates))
+            return job.note(algorithm, job.tell(algorithm, run, evaluation))
+
+        candidates, run = (
+            run.state.candidates,
+            run.replace(state=run.state.replace(candidates=None)),
+        )
+        has_phases = algorithm.phase(run.state.search) is not None
+        run = when(table[0] > 0, tell, run, is_costly=True) if has_phases else tell(run)
+        offer, whole = self._ask(inputs, numbers, run, phase)
         return offer + self._packing.pack(whole)
 
     def _amended(self, packed: list[Array], max_evals: Array, rows: Array) -> list[Array]:
@@ -224,7 +273,7 @@ class _Steps:
         run = job.rebudgeted(algorithm, run)
         run = run.replace(state=run.state.replace(candidates=rows))
         whole = jax.tree.leaves(job), numbers, run
-        return self._offered(job, run.state, run.stop) + self._packing.pack(whole)
+        return self._offered(job, algorithm, run, None) + self._packing.pack(whole)
 
     def _report(self, packed: list[Array], mean: Array | None) -> tuple[Any, list[Array], Any]:
         inputs, numbers, run = self._packing.unpack(packed)

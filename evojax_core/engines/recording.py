@@ -82,7 +82,7 @@ class RecordingEngine(HostEngine):
         if self._log is not None:
             keep = self._recall(tile, self._log)
         asked = tile.carry
-        arrays, asked.results = self._candidates(asked), asked.results or [None] * asked.status[0]
+        arrays, asked.results = self._candidates(asked), asked.results or [None] * asked.status.size
         self.trail.add(arrays, asked.results)
         self._fill(asked, arrays, halt, keep)
 
@@ -91,10 +91,10 @@ class RecordingEngine(HostEngine):
         state = self._steps.state(tile.carry.arrays[self._steps.offered :])
         first, rows = int(state.nfev), np.array(state.candidates)
         # A budget changes before the generation that the old one would have cut short or ended.
-        while self._stages and first + tile.carry.status[0] >= self._stages[0].after:
+        while self._stages and first + tile.carry.status.size >= self._stages[0].after:
             self._max_evals = self._limit(self._stages.pop(0))
             tile.carry = self._amended(tile.carry, rows)
-        keys: list[Key] = list(range(first, first + tile.carry.status[0]))
+        keys: list[Key] = list(range(first, first + tile.carry.status.size))
         self._reached, stored = first + len(keys), rows.copy()
         for row, key in zip(stored, keys):
             if entry := log.entries.get(key):

@@ -50,6 +50,7 @@ class Opening(_Wrapping, _Succession):
     algorithm: Any = part("Portfolio", ALGORITHMS)
     batch: int = count(1)
     dim: int = static(0)  # follows from the space
+    only: int | None = static(None)  # see `only_in`
 
     space_kinds = ("box",)
     starts_proposed, why_converged = Bayesian.starts_proposed, Bayesian.why_converged
@@ -85,6 +86,15 @@ class Opening(_Wrapping, _Succession):
             Surrogate(gaussian, batch),
             self.algorithm,
         )
+
+    def playing(self, notes: Turn, ctx: Context) -> list[tuple[int, Algorithm]]:
+        return [pair for pair in super().playing(notes, ctx) if self.only in (None, pair[0])]
+
+    def phase(self, search: Turns) -> Array:
+        return search.plan.member
+
+    def only_in(self, phase: int) -> "Opening":
+        return self.replace(only=phase)
 
     def judges_itself(self, member: Algorithm) -> bool:
         return True
