@@ -75,7 +75,7 @@ def test_the_default_tunes_far_better_than_random_search_and_repeats_no_point(ba
     fn = ec.host(tuning_loss, batch=batch)
     fits = [ec.minimize(fn, TUNING, max_evals=80, seed=seed) for seed in range(9)]
     random = [ec.minimize(fn, TUNING, algorithm=ec.DE(80), max_evals=80, seed=s) for s in range(9)]
-    assert np.median([fit.fun for fit in fits]) < 0.02 < 0.2 < np.median([r.fun for r in random])
+    assert np.median([fit.fun for fit in fits]) < 0.01 < 0.1 < np.median([r.fun for r in random])
     assert not any(fit.evaluations.duplicated().any() for fit in fits)
 
 
