@@ -43,6 +43,8 @@ def _problem_row(name: str) -> list[Any]:
 
 def _setting_rows(kind: Any, prefix: str = "") -> Iterator[list[str]]:
     for name, field in fields(kind).items():
+        if field.metadata.get("is_derived"):
+            continue
         default = "automatic" if field.default is None else str(field.default)
         yield [prefix + name, default, textwrap.fill(field.metadata.get("allowed", ""), 56)]
         for option, part in field.metadata.get("kinds", {}).items():

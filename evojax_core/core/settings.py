@@ -141,6 +141,11 @@ def flag(default: bool) -> Any:
     return static(default, check=checks.boolean, allowed="true, false")
 
 
+def derived(default: Any) -> Any:
+    """A size or a variant that the library fills in, and that is not for users to set."""
+    return static(default, is_derived=True)
+
+
 class Function(Settings):
     """A plain function in the place of an operator."""
 

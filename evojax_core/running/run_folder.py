@@ -71,10 +71,8 @@ class RunFolder:
     def _identified(self, key: list[int]) -> dict[str, Any]:
         """All that gives the stored evaluations their meaning and their order."""
         request = self._request
-        described, columns = (
-            request.described(),
-            columns_of(request.problem, request.dtype, is_plain=True),
-        )
+        described = request.described()
+        columns = columns_of(request.problem, request.dtype, is_plain=True)
         return {
             **{name: described["problem"][name] for name in ("space", "maximize", "noisy")},
             **{name: described[name] for name in ("dtype", "gradient")},
@@ -124,14 +122,9 @@ def _unpacked(space: Space, rows: Any) -> list[Any]:
 
 def columns_of(problem: Problem, dtype: np.dtype, is_plain: bool = False) -> Columns:
     space, names = problem.space, names_of(problem.space)
-    options = {
-        names[place]: list(
-            zip(
-                choice.numbers(dtype).tolist(),
-                choice.described_options() if is_plain else choice.options,
-            )
-        )
-        for place, choice in space.choices().items()
-    }
+    options = {}
+    for place, choice in space.choices().items():
+        shown = choice.described_options() if is_plain else choice.options
+        options[names[place]] = list(zip(choice.numbers(dtype).tolist(), shown))
     kinds = np.where(space.real(), "f", "b" if space.kind == "bits" else "i")
     return Columns(names, "".join(kinds), options, bool(problem.constraints))

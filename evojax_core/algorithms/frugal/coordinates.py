@@ -14,9 +14,9 @@ from evojax_core.algorithms.frugal.batches import whole_batches
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.ranking import Scores
-from evojax_core.core.settings import count
+from evojax_core.core.settings import count, derived
 from evojax_core.core.space import Space
-from evojax_core.core.tree import Record, static, take
+from evojax_core.core.tree import Record, take
 
 _ADDITIVE = 0.01  # of the sum of the single effects, by which their joint effect may differ
 _STRIKES = 2
@@ -47,7 +47,7 @@ class CoordinateSearch(Algorithm):
 
     batch: int = count(1)
     points: int = count(200, low=4)
-    dim: int = static(0)  # follows from the space
+    dim: int = derived(0)  # follows from the space
 
     space_kinds = ("box",)
     updates_from_part = has_own_test = True

@@ -16,9 +16,9 @@ from evojax_core.algorithms.succession import Attempt, Plan, Turns, _Succession,
 from evojax_core.algorithms.wrapping import _Wrapping
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
-from evojax_core.core.settings import count, part
+from evojax_core.core.settings import count, derived, part
 from evojax_core.core.space import Space
-from evojax_core.core.tree import Record, static
+from evojax_core.core.tree import Record
 
 _MODEL, _DESCENT, _LINES, _SURROGATE, _REST = range(5)
 MODELLED = 300  # evaluations, beyond which a Gaussian process gains little
@@ -49,8 +49,8 @@ class Opening(_Wrapping, _Succession):
 
     algorithm: Any = part("Portfolio", ALGORITHMS)
     batch: int = count(1)
-    dim: int = static(0)  # follows from the space
-    only: int | None = static(None)  # see `only_in`
+    dim: int = derived(0)  # follows from the space
+    only: int | None = derived(None)  # see `only_in`
 
     space_kinds = ("box",)
     starts_proposed, why_converged = Bayesian.starts_proposed, Bayesian.why_converged
@@ -146,9 +146,8 @@ class Opening(_Wrapping, _Succession):
         assert ctx.best is not None
         best, notes = ctx.best.value, plan.notes
         sampled = jnp.where(plan.member == _MODEL, best, notes.sampled)
-        is_hopeful = (ended.best.value < (sampled + best) / 2) & (
-            ended.nfev < _SHORT_DESCENT * self.dim
-        )
+        is_deep = ended.best.value < (sampled + best) / 2
+        is_hopeful = is_deep & (ended.nfev < _SHORT_DESCENT * self.dim)
         is_hopeful = jnp.where(plan.member == _DESCENT, is_hopeful, notes.are_descents_hopeful)
         return notes.replace(sampled=sampled, are_descents_hopeful=is_hopeful)
 
@@ -158,16 +157,14 @@ class Opening(_Wrapping, _Succession):
         descent = jnp.minimum(0.8 * left, _DESCENT_EVALS * dim) * (2 * reals >= self.batch)
         were_lines_of_use = (plan.member == _LINES) & (ended.nfev > _LINE_EVALS / 2 * dim)
         has_room = ctx.nfev < jnp.minimum(0.35 * ctx.budget, _RESTARTS_EVALS * dim)
+        restart = jnp.minimum(descent, _SHORT_DESCENT * dim) * notes.are_descents_hopeful
         is_short = left < 1.5 * _SURROGATE_EVALS * dim
         return (
             (_MODEL, (self._modelled(ctx) - ctx.nfev) * ~ended.convergence.converged),
             (_DESCENT, descent),
             (_LINES, left * (left > _LINE_EVALS * dim)),
             (_DESCENT, descent * were_lines_of_use),
-            (
-                _DESCENT,
-                jnp.minimum(descent, _SHORT_DESCENT * dim) * notes.are_descents_hopeful * has_room,
-            ),
+            (_DESCENT, restart * has_room),
             (_SURROGATE, jnp.where(is_short, left, _SURROGATE_EVALS * dim * (dim <= _WIDE_DIM))),
             (_REST, left),
         )

@@ -12,9 +12,9 @@ from evojax_core.algorithms.frugal.batches import whole_batches
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.ranking import Scores
-from evojax_core.core.settings import count
+from evojax_core.core.settings import count, derived
 from evojax_core.core.space import Space
-from evojax_core.core.tree import Record, select, static, take
+from evojax_core.core.tree import Record, select, take
 from evojax_core.operators.matrices import times
 
 _LONGEST = 0.25  # of the box, for the first point on a line
@@ -54,7 +54,7 @@ class QuasiNewton(Algorithm):
     """
 
     batch: int = count(1)
-    reals: int = static(0)  # follows from the space
+    reals: int = derived(0)  # follows from the space
 
     space_kinds = ("box",)
     updates_from_part = has_own_test = True
