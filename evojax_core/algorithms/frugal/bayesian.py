@@ -13,7 +13,8 @@ from evojax_core.algorithms.frugal.gaussian_process import Hyperparameters, Proc
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.ranking import Scores
-from evojax_core.core.settings import count
+from evojax_core.core.settings import count, derived
+from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, concatenate, matmul, select, take
 from evojax_core.operators.sampling import latin
 from evojax_core.operators.seen import Seen
@@ -41,12 +42,13 @@ class Bayesian(Algorithm):
     It starts with a Latin hypercube, and takes real, log, integer and categorical coordinates.
 
     Args:
-        batch: The points in each generation. Fewer make better use of each evaluation.
+        batch: The points in each generation after the first. Fewer are chosen more wisely.
         memory: How many points the model holds. Its time grows with the cube of this.
     """
 
     batch: int = count(1)
     memory: int = count(96, low=8)
+    dim: int = derived(0)  # follows from the space
 
     space_kinds = ("box",)
     updates_from_part = has_own_test = True
@@ -54,16 +56,17 @@ class Bayesian(Algorithm):
     starts_proposed = 5
     why_converged = "every point of the space has been evaluated"
 
+    def suited_to(self, space: Space) -> "Bayesian":
+        return self.replace(dim=space.size)
+
     @property
     def rows(self) -> int:
-        return self.batch
-
-    def start_size(self, dim: int) -> int:
-        return whole_batches(min(dim + 4, 20), self.batch)
+        """The first generation is the whole hypercube, and each later one a batch."""
+        return whole_batches(min(self.dim + 4, 20), self.batch)
 
     def setup(self, ctx: Context) -> Belief:
         domain, zero = ctx.domain, jnp.int32(0)
-        design = latin(self.start_size(domain.dim), domain, ctx.rng)
+        design = latin(self.rows, domain, ctx.rng)
         design = ctx.with_starts(design.at[0].set(domain.centre))
         points = jnp.broadcast_to(domain.centre, (self.memory, domain.dim))
         seen = Seen.nothing(_REMEMBERED)
@@ -71,15 +74,14 @@ class Bayesian(Algorithm):
         return Belief(design, points, ctx.unscored(self.memory), seen, zero, usual)
 
     def wanted(self, search: Belief, ctx: Context) -> Array:
-        return jnp.clip(_grid_size(ctx) - search.told, 1, self.rows).astype(jnp.int32)
+        most = jnp.where(search.told == 0, self.rows, self.batch)
+        return jnp.clip(_grid_size(ctx) - search.told, 1, most).astype(jnp.int32)
 
     def propose(self, search: Belief, ctx: Context) -> tuple[Array, Belief]:
-        domain, is_starting = ctx.domain, search.told < len(search.design)
-        planned = lax.dynamic_slice_in_dim(search.design, search.told, self.rows)
+        domain, is_starting = ctx.domain, search.told == 0
         candidates = self._candidates(search, is_starting, ctx)
-        candidates = candidates.at[: self.rows].set(
-            jnp.where(is_starting, planned, candidates[: self.rows])
-        )
+        leading = jnp.where(is_starting, search.design, candidates[: self.rows])
+        candidates = candidates.at[: self.rows].set(leading)
         snapped = domain.space.snapped(candidates)
 
         values = self._warped(search.results)
@@ -91,7 +93,10 @@ class Bayesian(Algorithm):
             search.hyperparameters,
         )
         points = domain.in_widths(snapped - domain.lower)
-        chosen = self._most_promising(process, points, search.seen.are_new(snapped), search)
+        is_new = search.seen.are_new(snapped)
+        promising = self._most_promising(process, points, is_new, search.told)
+        first_new = jnp.nonzero(is_new, size=self.rows)[0]
+        chosen = jnp.where(is_starting, first_new, jnp.resize(promising, (self.rows,)))
         search = search.replace(hyperparameters=hyperparameters)
         return take(candidates, chosen), search
 
@@ -139,13 +144,10 @@ class Bayesian(Algorithm):
         ratio = jnp.where(counts, key, worst + typical) / typical
         return jnp.log1p(jnp.log1p(ratio))
 
-    def _most_promising(
-        self, process: Process, points: Array, is_new: Array, search: Belief
-    ) -> Array:
+    def _most_promising(self, process: Process, points: Array, is_new: Array, told: Array) -> Array:
         """Each choice counts as evaluated for the next, which keeps a batch apart."""
         mean, explained = process.foreseen(points)
-        row, told = jnp.arange(len(points)), search.told
-        is_starting = told < len(search.design)
+        row = jnp.arange(len(points))
 
         def choose(held: Any, k: Array) -> tuple[Any, Array]:
             variance, columns, is_new = held
@@ -153,8 +155,8 @@ class Bayesian(Algorithm):
             best = jnp.min(mean) - _MARGIN * process.deviation * (k % 2)
             z = jnp.maximum((best - mean) / spread, -30)
             gain = jnp.nan_to_num(spread * (z * norm.cdf(z) + norm.pdf(z)))
-            i = jnp.argmax(jnp.where(is_new, jnp.where(is_starting, 1 / (1 + row), gain), -1))
-            if self.rows == 1:
+            i = jnp.argmax(jnp.where(is_new, gain, -1))
+            if self.batch == 1:
                 return held, i
             column = process.covariance(points, points[i, None])[:, 0]
             column -= matmul(explained, explained[i]) + matmul(columns[:, i], columns)
@@ -165,22 +167,22 @@ class Bayesian(Algorithm):
                 is_new & (row != i),
             ), i
 
-        columns = jnp.zeros((self.rows, len(points)), points.dtype)
+        columns = jnp.zeros((self.batch, len(points)), points.dtype)
         start = 1 - jnp.sum(explained**2, axis=1), columns, is_new
-        return lax.scan(choose, start, told + jnp.arange(self.rows, dtype=told.dtype))[1]
+        return lax.scan(choose, start, told + jnp.arange(self.batch, dtype=told.dtype))[1]
 
     def update(self, search: Belief, x: Array, scores: Scores, ctx: Context) -> Belief:
-        x = ctx.domain.space.snapped(x)
-        seen = search.seen.having(x, self.wanted(search, ctx))
+        x, count = ctx.domain.space.snapped(x), self.wanted(search, ctx)
         points, results = concatenate((x, scores), (search.points, search.results))
         # The newest come first, and a full memory drops the oldest that are not among the best.
         age = jnp.arange(len(points))
+        is_padding = (age >= count) & (age < self.rows)
         is_elite = (results.ranks() < self.memory // 2) & (age < search.told + self.rows)
-        is_kept = is_elite | (jnp.cumsum(~is_elite) <= self.memory - jnp.sum(is_elite))
+        is_elite, is_other = is_elite & ~is_padding, ~is_elite & ~is_padding
+        is_kept = is_elite | (is_other & (jnp.cumsum(is_other) <= self.memory - jnp.sum(is_elite)))
         points, results = take((points, results), jnp.nonzero(is_kept, size=self.memory)[0])
-        return search.replace(
-            points=points, results=results, seen=seen, told=search.told + self.rows
-        )
+        seen = search.seen.having(x, count)
+        return search.replace(points=points, results=results, seen=seen, told=search.told + count)
 
     def has_converged(self, search: Belief, ctx: Context) -> Array:
         return search.told >= _grid_size(ctx)

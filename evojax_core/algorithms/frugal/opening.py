@@ -67,6 +67,10 @@ class Opening(_Wrapping, _Succession):
         return super().suited_to(space).replace(dim=space.size)
 
     @property
+    def _model(self) -> Bayesian:
+        return Bayesian(self.batch, dim=self.dim)
+
+    @property
     def _population(self) -> int:
         return whole_batches(round(1.4 * default_pop_size(self.dim)), self.batch)
 
@@ -80,7 +84,7 @@ class Opening(_Wrapping, _Succession):
         sigma: Any = _REACH * ctx.domain.extent
         gaussian = CMAES(_WIDEST * size, sigma, used=size * notes.widening)
         return (
-            Bayesian(batch),
+            self._model,
             QuasiNewton(batch).suited_to(space),
             CoordinateSearch(batch).suited_to(space),
             Surrogate(gaussian, batch),
@@ -101,7 +105,7 @@ class Opening(_Wrapping, _Succession):
 
     def setup(self, ctx: Context) -> Turns:
         search = super().setup(ctx)
-        model = Bayesian(self.batch).setup(ctx)
+        model = self._model.setup(ctx)
         return search.replace(searches=(model, *search.searches[1:]))
 
     def begun(self, member: Algorithm, own: Any, inner: Context) -> Any:
@@ -109,13 +113,13 @@ class Opening(_Wrapping, _Succession):
         return own if isinstance(member, Bayesian) else member.setup(inner)
 
     def has_converged(self, search: Turns, ctx: Context) -> Array:
-        return Bayesian(self.batch).has_converged(search.searches[_MODEL], ctx)
+        return self._model.has_converged(search.searches[_MODEL], ctx)
 
     def _modelled(self, ctx: Context) -> Array:
         """The evaluations for the Gaussian process."""
         is_real = ctx.domain.space.real().all()
         most = min(30 * self.dim, MODELLED) if is_real else MODELLED
-        start = Bayesian(self.batch).start_size(self.dim) if is_real else most
+        start = self._model.rows if is_real else most
         return jnp.where(ctx.budget <= most, ctx.budget, start)
 
     def first_plan(self, x0: Array, ctx: Context) -> Plan:
