@@ -77,7 +77,7 @@ def main():
     for dim in (5, 20):
         for evals in (20 * min(dim, 15), 100 * dim, 1000 * dim):
             given = ec.host(lambda x: np.sqrt(rosen(x)).round(3)), [(-5, 5)] * dim, evals
-            seconds(*given[:2], 1)
+            seconds(*given)
             with tempfile.TemporaryDirectory() as out:
                 each = [1000 * seconds(*given, out=folder) / evals for folder in (None, out)]
             print(f"D={dim:<3}{evals:6} evaluations {each[0]:6.2f}{each[1]:6.2f}", flush=True)

@@ -4,10 +4,12 @@ Every array that a compiled function takes or returns costs time in each call, a
 compile wherever it is moved.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 _SMALL = 512
@@ -26,6 +28,13 @@ class Packing:
     def pack(self, tree: Any) -> list[Array]:
         leaves = jax.tree.leaves(tree)
         return [jnp.concatenate([leaves[i].ravel() for i in group]) for group in self._groups]
+
+    def reader(self, locate: Callable[[Any], Any]) -> Callable[[list[Any]], np.ndarray]:
+        """A function that reads one leaf, which `locate` takes from the tree, and no other."""
+        index = locate(self._structure.unflatten(range(len(self._leaves))))
+        place, group = next((i, g) for i, g in enumerate(self._groups) if index in g)
+        start, leaf = sum(self._leaves[i].size for i in group if i < index), self._leaves[index]
+        return lambda packed: np.asarray(packed[place])[start:][: leaf.size].reshape(leaf.shape)
 
     def unpack(self, packed: list[Any]) -> Any:
         """The tree again, from JAX or NumPy arrays. Any leading axes stay."""

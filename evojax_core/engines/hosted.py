@@ -180,6 +180,7 @@ class _Steps:
         offer, whole = jax.eval_shape(self._first, *given)
         self.offered, self._packing = len(offer), Packing(whole)
         self.shapes = offer + self._packing.shapes
+        self.flat_candidates = self._packing.reader(lambda whole: whole[2].state.candidates)
         state = whole[2].state
         self._rows = state.rows
         self.width = sum(map(math.prod, _derivative_shapes(state).values()))
@@ -209,10 +210,6 @@ class _Steps:
         """Its scores and its derivatives, each with a row for each candidate."""
         scores, derivatives = table[1 : 1 + 2 * self._rows], table[1 + 2 * self._rows :]
         return scores.reshape(-1, 2), derivatives.reshape(self._differentiated, self.width)
-
-    def state(self, packed: list[Array]) -> State:
-        """In NumPy."""
-        return self._packing.unpack(list(map(np.asarray, packed)))[2].state
 
     def _ask(
         self, inputs: list[Array], numbers: Array, run: "Run", phase: int

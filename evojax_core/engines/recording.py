@@ -88,8 +88,8 @@ class RecordingEngine(HostEngine):
 
     def _recall(self, tile: Tile, log: EvaluationLog) -> Keep:
         """Give the tile's round its stored results. What this returns stores the others."""
-        state = self._steps.state(tile.carry.arrays[self._steps.offered :])
-        first, rows = int(state.nfev), np.array(state.candidates)
+        first = self._reached
+        rows = self._steps.flat_candidates(tile.carry.arrays[self._steps.offered :])
         # A budget changes before the generation that the old one would have cut short or ended.
         while self._stages and first + tile.carry.status.size >= self._stages[0].after:
             self._max_evals = self._limit(self._stages.pop(0))

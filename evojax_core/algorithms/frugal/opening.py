@@ -158,7 +158,10 @@ class Opening(_Wrapping, _Succession):
     def _order_of_play(self, plan: Plan, notes: Turn, ended: Attempt, ctx: Context) -> Any:
         """Each turn's member, and the evaluations that it would have if it came next."""
         dim, left, reals = self.dim, evals_left(ctx), int(ctx.domain.space.real().sum())
-        descent = jnp.minimum(0.8 * left, _DESCENT_EVALS * dim) * (2 * reals >= self.batch)
+        # BFGS takes a few steps for each dimension to gain on the surrogate.
+        steps = left / (whole_batches(reals, self.batch) + self.batch)
+        is_affordable = (steps >= min(4 * reals, 40)) & (2 * reals >= self.batch)
+        descent = jnp.minimum(0.8 * left, _DESCENT_EVALS * dim) * is_affordable
         were_lines_of_use = (plan.member == _LINES) & (ended.nfev > _LINE_EVALS / 2 * dim)
         has_room = ctx.nfev < jnp.minimum(0.35 * ctx.budget, _RESTARTS_EVALS * dim)
         restart = jnp.minimum(descent, _SHORT_DESCENT * dim) * notes.are_descents_hopeful
