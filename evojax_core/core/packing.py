@@ -17,6 +17,7 @@ _SMALL = 512
 
 class Packing:
     def __init__(self, shapes: Any) -> None:
+        self._structure: Any
         self._leaves, self._structure = jax.tree.flatten(shapes)
         groups: dict[Any, list[int]] = {}
         for index, leaf in enumerate(self._leaves):

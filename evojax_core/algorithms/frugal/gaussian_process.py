@@ -85,7 +85,8 @@ def _gaps(a: Array, b: Array, is_unordered: np.ndarray) -> Array:
     gaps = (a.T[:, :, None] - b.T[:, None, :]) ** 2
     if not is_unordered.any():
         return gaps
-    return jnp.where(is_unordered[:, None, None], 0.5 * (gaps > 0).astype(gaps.dtype), gaps)
+    # A fused multiply-add leaves a rounding error between two copies of one option.
+    return jnp.where(is_unordered[:, None, None], 0.5 * (gaps > 1e-12).astype(gaps.dtype), gaps)
 
 
 def _matern(squares: Array) -> tuple[Array, Array]:
