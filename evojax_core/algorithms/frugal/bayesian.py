@@ -86,13 +86,13 @@ class Bayesian(Algorithm):
 
         values = self._warped(search.results)
         process, hyperparameters = gaussian_process.fitted(
-            domain.in_widths(search.points - domain.lower),
+            domain.in_widths(search.points - ctx.best_row),
             values,
             jnp.arange(self.memory) < search.told,
             _is_unordered(ctx),
             search.hyperparameters,
         )
-        points = domain.in_widths(snapped - domain.lower)
+        points = domain.in_widths(snapped - ctx.best_row)
         is_new = search.seen.are_new(snapped)
         promising = self._most_promising(process, points, is_new, search.told)
         first_new = jnp.nonzero(is_new, size=self.rows)[0]

@@ -42,7 +42,7 @@ class Process(NamedTuple):
     deviation: Array
 
     def covariance(self, a: Array, b: Array) -> Array:
-        return _matern(jnp.sum(_gaps(a, b, self.is_unordered) * self.rates[:, None, None], 0))[0]
+        return _matern(_squares(a, b, self.rates, self.is_unordered))[0]
 
     def foreseen(self, x: Array) -> tuple[Array, Array]:
         """The mean at each point, and a row whose squares sum to the variance explained."""
@@ -53,11 +53,14 @@ class Process(NamedTuple):
 def fitted(
     points: Array, values: Array, is_known: Array, is_unordered: np.ndarray, old: Hyperparameters
 ) -> tuple[Process, Hyperparameters]:
-    """The process, and hyperparameters that are one step up the slope of their posterior."""
+    """The process, and hyperparameters that are one step up the slope of their posterior.
+
+    Distances are most exact near the origin, so the points should crowd there.
+    """
     dtype, n = points.dtype, jnp.maximum(jnp.sum(is_known), 1).astype(points.dtype)
     rates, noise = jnp.exp(-2 * old.logs[:-1]), jnp.exp(old.logs[-1])
-    gaps, both = _gaps(points, points, is_unordered), is_known & is_known[:, None]
-    covariance, slope = _matern(jnp.sum(gaps * rates[:, None, None], axis=0))
+    both = is_known & is_known[:, None]
+    covariance, slope = _matern(_squares(points, points, rates, is_unordered))
     identity = jnp.eye(len(points), dtype=dtype)
     root = run_by_run(_inverse_root, jnp.where(both, covariance + noise * identity, identity))
     inverse = matmul(root.T, root) * both
@@ -66,9 +69,8 @@ def fitted(
     variance = jnp.maximum(jnp.sum(weights * (values - mean)) / n, 1e-6)
 
     pull = (jnp.outer(weights, weights) / variance - inverse) / 2  # (5.9)
-    slopes = jnp.append(
-        -2 * rates * jnp.sum(gaps * (pull * slope), axis=(1, 2)), noise * jnp.trace(pull)
-    )
+    by_rates = _weighted_gaps(points, pull * slope, is_unordered)
+    slopes = jnp.append(-2 * rates * by_rates, noise * jnp.trace(pull))
     usual, spread = (each.astype(dtype) for each in _prior(points.shape[1]))
     slopes = jnp.nan_to_num(slopes) - (old.logs - usual) / spread
     steepness = 0.9 * old.steepness + 0.1 * slopes**2
@@ -80,13 +82,31 @@ def fitted(
     return process, Hyperparameters(jnp.clip(logs, least, 4), steepness)
 
 
-def _gaps(a: Array, b: Array, is_unordered: np.ndarray) -> Array:
-    """For each coordinate, a table of squared distances. Any two options are equally far apart."""
-    gaps = (a.T[:, :, None] - b.T[:, None, :]) ** 2
-    if not is_unordered.any():
-        return gaps
+def _squares(a: Array, b: Array, rates: Array, is_unordered: np.ndarray) -> Array:
+    """A table of squared distances. As a matrix product it takes a fifth of the time."""
+    ordered = jnp.where(is_unordered, 0, rates)
+    lengths = matmul(a**2, ordered)[:, None] + matmul(b**2, ordered)
+    squares = jnp.maximum(lengths - 2 * matmul(a * ordered, b.T), 0)
+    return sum((rates[i] * _option_gaps(a[:, i], b[:, i]) for i in _places(is_unordered)), squares)
+
+
+def _weighted_gaps(points: Array, weights: Array, is_unordered: np.ndarray) -> Array:
+    """For each coordinate, the sum of its squared distances under symmetric weights."""
+    totals = jnp.sum(weights, axis=1, keepdims=True)
+    sums = 2 * jnp.sum(points * (totals * points - matmul(weights, points)), axis=0)
+    for i in _places(is_unordered):
+        sums = sums.at[i].set(jnp.sum(weights * _option_gaps(points[:, i], points[:, i])))
+    return sums
+
+
+def _places(mask: np.ndarray) -> list[int]:
+    return np.flatnonzero(mask).tolist()
+
+
+def _option_gaps(a: Array, b: Array) -> Array:
+    """Any two options are equally far apart."""
     # A fused multiply-add leaves a rounding error between two copies of one option.
-    return jnp.where(is_unordered[:, None, None], 0.5 * (gaps > 1e-12).astype(gaps.dtype), gaps)
+    return 0.5 * (abs(a[:, None] - b) > 1e-6).astype(a.dtype)
 
 
 def _matern(squares: Array) -> tuple[Array, Array]:
