@@ -134,6 +134,30 @@ def test_the_default_fills_its_batches_and_depends_on_their_size_alone():
 
 
 @pytest.mark.slow
+def test_the_default_goes_deep_into_a_function_that_is_rugged_at_every_scale():
+    def katsuura(x):
+        scaled = (x - 1.234) @ ROTATION * 2.0 ** np.arange(1, 33)[:, None, None]
+        teeth = np.tensordot(0.5 ** np.arange(1, 33), abs(scaled - scaled.round()), 1)
+        return np.prod(1 + np.arange(1, 7) * teeth, axis=1) ** (10 / 6**1.2) - 1
+
+    fn = ec.host(katsuura, vectorized=True)
+    fits = [ec.minimize(fn, BOX, target=1e-5, max_evals=35_000, seed=seed) for seed in range(6)]
+    assert sum(fit.success and fit.nfev < 15_000 for fit in fits) >= 5
+
+
+@pytest.mark.slow
+def test_cmaes_does_not_freeze_an_integer_on_a_log_scale():
+    weights, best = np.logspace(0, 3, 10), np.array([3, 40, 700, 12, 5])
+
+    def loss(p):
+        return weights @ jnp.append(jnp.log(p["n"] / best), p["x"] - 1) ** 2
+
+    space = {"n": ec.Box(1, 1000, 5, log=True, integer=True), "x": ec.Box(-5, 5, 5)}
+    runs = ec.sweep(ec.Problem(loss, space), ec.CMAES(), runs=20, max_evals=20_000, target=1e-9)
+    assert runs["success"].all()  # without a least deviation, about 12 succeed
+
+
+@pytest.mark.slow
 def test_the_default_keeps_to_constraints_on_a_small_budget():
     fit = ec.minimize(
         ec.host(np.sum), [(-2, 2)] * 2, constraints=lambda x: x @ x - 1, max_evals=300

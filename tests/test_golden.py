@@ -87,8 +87,10 @@ def first_generations(name):
 )
 def test_first_generations(name):
     golden = json.loads(GOLDEN.read_text())[name]
+    # A finite difference divides the last digit, in which versions of JAX differ, by 1e-8.
+    exactness = 1e-7 if name == "QuasiNewton" else 1e-10
     for key, found in first_generations(name).items():
-        tolerance = 1e-5 if key == "float32" else 1e-10
+        tolerance = 1e-5 if key == "float32" else exactness
         np.testing.assert_allclose(found, golden[key], tolerance, tolerance, err_msg=key)
 
 

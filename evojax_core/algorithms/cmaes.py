@@ -184,9 +184,11 @@ def _within_limits(search: Gaussian, domain: Domain, mu_eff: Array) -> Gaussian:
     """Keep each deviation below the box's size, and above zero or, on integers, part of a unit."""
     least: Any = float(jnp.finfo(domain.dtype).tiny) ** 0.45
     most = _WIDEST_SHARE if domain.bounded else 1 / least
-    if domain.space.whole().any():
-        unit = 1 / jnp.maximum(domain.width, 1)
-        least = jnp.where(domain.space.whole(), jnp.minimum(0.2, mu_eff / domain.dim) * unit, least)
+    if not (is_real := domain.space.real()).all():
+        # On a log scale, the length of a unit depends on the place.
+        slopes = domain.space.slopes(search.mean)
+        unit = 1 / jnp.maximum(domain.width if slopes is None else domain.width * slopes, 1)
+        least = jnp.where(is_real, least, jnp.minimum(0.2, mu_eff / domain.dim) * unit)
     std = jnp.maximum(search.std, jnp.finfo(domain.dtype).tiny ** 0.5)
     return search.replace(factor=search.factor * (jnp.clip(std, least, most) / std)[:, None])
 

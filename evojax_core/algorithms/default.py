@@ -5,6 +5,7 @@ from typing import Any
 from evojax_core.algorithms.annealing import Annealing
 from evojax_core.algorithms.cmaes import default_pop_size, gaussian_for
 from evojax_core.algorithms.frugal.batches import whole_batches
+from evojax_core.algorithms.frugal.bayesian import Bayesian
 from evojax_core.algorithms.frugal.opening import MODELLED, Opening
 from evojax_core.algorithms.ga import GA
 from evojax_core.algorithms.portfolio import Portfolio
@@ -35,10 +36,16 @@ def default_algorithm(problem: Problem, max_evals: Any = None) -> Algorithm:
     if dim > _PORTFOLIO_DIM:
         return Restart(gaussian_for(dim)(size))
     portfolio = Portfolio(size, whole_generations=problem.on_host)
-    if problem.space.whole().any():
+    is_dear = _is_dear(problem, max_evals)
+    if not problem.space.real().all():
         # Integers cut the space into many basins, which favours many short attempts.
         portfolio = portfolio.replace(favour=1.0, wide_share=0.15, de_share=0.1, give_up=3.0)
-    return Opening(portfolio, batch) if _is_dear(problem, max_evals) else portfolio
+    elif is_dear:  # the opening's descents do most of what the small populations would
+        portfolio = portfolio.replace(local_share=0.05)
+    if not is_dear:
+        return portfolio
+    # A traced function's program would hold the whole opening, of which only the model would play.
+    return Opening(portfolio, batch) if problem.on_host else Bayesian()
 
 
 def _is_dear(problem: Problem, max_evals: int) -> bool:

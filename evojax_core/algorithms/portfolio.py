@@ -291,7 +291,7 @@ class Portfolio(_Succession):
 
 def _longest(domain: Domain) -> float:
     """Evaluations for one CMA-ES run. With integers it can creep on without ever converging."""
-    return 300.0 * max(domain.dim, 4) ** 2 if domain.space.whole().any() else jnp.inf
+    return jnp.inf if domain.space.real().all() else 300.0 * max(domain.dim, 4) ** 2
 
 
 def _starts_at_best(member: Array, ledger: Ledger) -> Array:

@@ -62,7 +62,8 @@ class HostEngine(Engine):
 
     def prepare(self, device: Any) -> None:
         self._steps = self.program.compiled("steps", device, lambda: _Steps(self.program, device))
-        self._steps.exchange(0)
+        if not self._steps.has_phases:
+            self._steps.exchange(0)
 
     def advance(self, tile: Tile, until: int, device: Any, halt: Halt) -> Report:
         steps = self._steps
@@ -182,7 +183,7 @@ class _Steps:
         self.shapes = offer + self._packing.shapes
         self.flat_candidates = self._packing.reader(lambda whole: whole[2].state.candidates)
         state = whole[2].state
-        self._rows = state.rows
+        self._rows, self.has_phases = state.rows, offer[0].size == len(_Status._fields)
         self.width = sum(map(math.prod, _derivative_shapes(state).values()))
         # How many results there are, then their values and violations, and then any derivatives.
         size = 1 + 2 * self._rows + self._differentiated * self.width
@@ -257,8 +258,7 @@ class _Steps:
             run.state.candidates,
             run.replace(state=run.state.replace(candidates=None)),
         )
-        has_phases = algorithm.phase(run.state.search) is not None
-        run = when(table[0] > 0, tell, run, is_costly=True) if has_phases else tell(run)
+        run = when(table[0] > 0, tell, run, is_costly=True) if self.has_phases else tell(run)
         offer, whole = self._ask(inputs, numbers, run, phase)
         return offer + self._packing.pack(whole)
 

@@ -78,27 +78,31 @@ class Bayesian(Algorithm):
         return jnp.clip(_grid_size(ctx) - search.told, 1, most).astype(jnp.int32)
 
     def propose(self, search: Belief, ctx: Context) -> tuple[Array, Belief]:
-        domain, is_starting = ctx.domain, search.told == 0
+        is_starting = search.told == 0
         candidates = self._candidates(search, is_starting, ctx)
         leading = jnp.where(is_starting, search.design, candidates[: self.rows])
         candidates = candidates.at[: self.rows].set(leading)
-        snapped = domain.space.snapped(candidates)
+        snapped = ctx.domain.space.snapped(candidates)
+        is_new = search.seen.are_new(snapped)
+        promising, search = self._chosen(search, snapped, is_new, ctx)
+        first_new = jnp.nonzero(is_new, size=self.rows)[0]
+        chosen = jnp.where(is_starting, first_new, jnp.resize(promising, (self.rows,)))
+        return take(candidates, chosen), search
 
-        values = self._warped(search.results)
+    def _chosen(
+        self, search: Belief, x: Array, is_new: Array, ctx: Context
+    ) -> tuple[Array, Belief]:
+        """The places of the most promising of `x`, and the search with its model refined."""
         process, hyperparameters = gaussian_process.fitted(
-            domain.in_widths(search.points - ctx.best_row),
-            values,
+            ctx.domain.in_widths(search.points - ctx.best_row),
+            self._warped(search.results),
             jnp.arange(self.memory) < search.told,
             _is_unordered(ctx),
             search.hyperparameters,
         )
-        points = domain.in_widths(snapped - ctx.best_row)
-        is_new = search.seen.are_new(snapped)
+        points = ctx.domain.in_widths(x - ctx.best_row)
         promising = self._most_promising(process, points, is_new, search.told)
-        first_new = jnp.nonzero(is_new, size=self.rows)[0]
-        chosen = jnp.where(is_starting, first_new, jnp.resize(promising, (self.rows,)))
-        search = search.replace(hyperparameters=hyperparameters)
-        return take(candidates, chosen), search
+        return promising, search.replace(hyperparameters=hyperparameters)
 
     def _candidates(self, search: Belief, is_starting: Array, ctx: Context) -> Array:
         """Points around the best few, which differ from them in a few coordinates or in all."""
@@ -186,6 +190,15 @@ class Bayesian(Algorithm):
 
     def has_converged(self, search: Belief, ctx: Context) -> Array:
         return search.told >= _grid_size(ctx)
+
+
+class _Hypercube(Bayesian):
+    """Its first generation alone, which compiles much sooner without the model."""
+
+    def _chosen(
+        self, search: Belief, x: Array, is_new: Array, ctx: Context
+    ) -> tuple[Array, Belief]:
+        return jnp.arange(self.batch), search
 
 
 def _grid_size(ctx: Context) -> Any:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from evojax_core.core.tree import Record, matmul
 from evojax_core.operators.matrices import run_by_run
@@ -36,7 +37,7 @@ class Process(NamedTuple):
     is_known: Array
     is_unordered: np.ndarray
     rates: Array  # one over each squared length
-    root: Array  # the inverse of the covariance's Cholesky factor
+    root: Array  # the covariance's Cholesky factor
     weights: Array
     mean: Array
     deviation: Array
@@ -47,7 +48,7 @@ class Process(NamedTuple):
     def foreseen(self, x: Array) -> tuple[Array, Array]:
         """The mean at each point, and a row whose squares sum to the variance explained."""
         between = self.covariance(x, self.points) * self.is_known
-        return self.mean + matmul(between, self.weights), matmul(between, self.root.T)
+        return self.mean + matmul(between, self.weights), run_by_run(_solved, self.root, between)
 
 
 def fitted(
@@ -62,9 +63,10 @@ def fitted(
     both = is_known & is_known[:, None]
     covariance, slope = _matern(_squares(points, points, rates, is_unordered))
     identity = jnp.eye(len(points), dtype=dtype)
-    root = run_by_run(_inverse_root, jnp.where(both, covariance + noise * identity, identity))
-    inverse = matmul(root.T, root) * both
-    mean = jnp.sum(inverse * values) / jnp.maximum(jnp.sum(inverse), 1e-3)
+    root, inverse = run_by_run(_inverted, jnp.where(both, covariance + noise * identity, identity))
+    inverse *= both
+    shares = matmul(inverse, is_known.astype(dtype))
+    mean = jnp.sum(shares * values) / jnp.maximum(jnp.sum(shares), 1e-3)
     weights = matmul(inverse, values - mean)
     variance = jnp.maximum(jnp.sum(weights * (values - mean)) / n, 1e-6)
 
@@ -83,7 +85,7 @@ def fitted(
 
 
 def _squares(a: Array, b: Array, rates: Array, is_unordered: np.ndarray) -> Array:
-    """A table of squared distances. As a matrix product it takes a fifth of the time."""
+    """A table of squared distances. As a matrix product it needs no table for each coordinate."""
     ordered = jnp.where(is_unordered, 0, rates)
     lengths = matmul(a**2, ordered)[:, None] + matmul(b**2, ordered)
     squares = jnp.maximum(lengths - 2 * matmul(a * ordered, b.T), 0)
@@ -110,12 +112,18 @@ def _option_gaps(a: Array, b: Array) -> Array:
 
 
 def _matern(squares: Array) -> tuple[Array, Array]:
-    """Of order 5/2 (4.17), and its slope by the squared distance."""
+    """Of order 5/2, and its slope by the squared distance."""
     r = jnp.sqrt(5 * squares)
     decay = jnp.exp(-r)
     return (1 + r + r**2 / 3) * decay, -5 / 6 * (1 + r) * decay
 
 
-def _inverse_root(matrix: Array) -> Array:
-    root, identity = lax.linalg.cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)
-    return lax.linalg.triangular_solve(root, identity, left_side=True, lower=True)
+def _inverted(matrix: Array) -> tuple[Array, Array]:
+    """Its Cholesky factor and its inverse."""
+    root = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return root, cho_solve((root, True), jnp.eye(len(matrix), dtype=matrix.dtype))
+
+
+def _solved(root: Array, rows: Array) -> Array:
+    """On a CPU this is quicker than a product with the inverse."""
+    return solve_triangular(root, rows.T, lower=True).T
