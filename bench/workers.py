@@ -3,7 +3,8 @@
     python -m bench.workers [--seeds 15]
 
 The rate is a share of the ideal one for 8 threads and a function that sleeps for 50 ms. The results
-are medians after 400 evaluations in 8-D, in batches of 8; pycma gets a population of 8.
+are those after 400 evaluations in 8-D, in batches of 8; pycma gets a population of 8. On BBOB each
+seed has an instance of its own, from 21 on. The default was tuned on instances 1 to 12.
 """
 
 import argparse
@@ -32,9 +33,14 @@ def oscillators(x):
     return np.mean((response(x) - response([2, -1, 0.5, -2, 1, -3, 1, 2])) ** 2).round(6)
 
 
-def bbob(function):
-    problem = ioh.get_problem(function, 11, 8)
-    return lambda x: problem(x) - problem.optimum.y
+def bbob(function, instance):
+    """Its error, with a floor so that a function that both solve counts as a draw."""
+    problem = ioh.get_problem(function, instance, 8)
+    return lambda x: problem(x) - problem.optimum.y + 1e-3
+
+
+def by_default(fn, seed):
+    return ec.minimize(ec.host(fn, batch=WORKERS), BOUNDS, max_evals=EVALS, seed=seed).fun
 
 
 def by_pycma(fn, seed):
@@ -43,6 +49,9 @@ def by_pycma(fn, seed):
     for _ in range(EVALS // WORKERS):
         search.tell(points := search.ask(), list(map(fn, points)))
     return search.result.fbest
+
+
+SOLVERS = by_default, by_pycma
 
 
 def seconds(fn, space, evals, **options):
@@ -63,15 +72,15 @@ def main():
                 f"{call} call: {taken:.2f} s, {EVALS * SECONDS / WORKERS / taken:.0%} of the ideal"
             )
 
-    print(f"{'function':14}{'default':>10}{'pycma':>10}")
-    functions = {"oscillators": oscillators} | {
-        f"bbob {i}": bbob(i) for i in (6, 7, 8, 10, 15, 17, 21)
-    }
-    for name, fn in functions.items():
-        batched = ec.host(fn, batch=WORKERS)
-        ours = [ec.minimize(batched, BOUNDS, max_evals=EVALS, seed=seed).fun for seed in seeds]
-        theirs = [by_pycma(fn, seed) for seed in seeds]
-        print(f"{name:14}{np.median(ours):10.3g}{np.median(theirs):10.3g}", flush=True)
+    medians = [np.median([by(oscillators, seed) for seed in seeds]) for by in SOLVERS]
+    print("median misfit of the oscillators: default {:.3g}, pycma {:.3g}".format(*medians))
+    ours, theirs = (
+        np.log([[by(bbob(i, 21 + seed), seed) for seed in seeds] for i in range(1, 25)])
+        for by in SOLVERS
+    )
+    print("BBOB, the geometric mean of the default's error over pycma's:", end=" ")
+    print(f"{np.exp(np.mean(ours - theirs)):.2f}; it wins {np.mean(ours < theirs):.0%} of the runs")
+    print("for each function:", *np.exp(np.mean(ours - theirs, axis=1)).round(2), flush=True)
 
     print("milliseconds for an evaluation of Rosenbrock's function, without and with out=")
     for dim in (5, 20):
