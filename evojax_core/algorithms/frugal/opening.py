@@ -34,9 +34,13 @@ MODELLED = 300  # evaluations, beyond which a Gaussian process gains little
 
 # These are evaluations for each dimension.
 _DESCENT_EVALS = 250  # the most of one descent
-_SHORT_DESCENT, _RESTARTS_EVALS = 50, 600  # the most of one from a random point, and of all such
+_SHORT_DESCENT, _RESTARTS_EVALS = (
+    50,
+    600,
+)  # the most of one from a random point; the usual of all such
+_LETDOWN_EVALS = 2500  # of the budget, for each such descent that may disappoint
 _LINE_EVALS = 60  # the fewest with which the searches along the coordinates get anywhere
-_SURVEY_EVALS, _CLOSE_EVALS = 600, 1400  # of CMA-ES, with long first steps and with short ones
+_SURVEY_EVALS, _CLOSE_EVALS = 600, 1400  # for CMA-ES, with long first steps and with short ones
 _WIDENING_EVALS = 100  # for each multiple of the survey's smallest population
 
 _WIDEST, _CLOSE_WIDENING = 3, 6  # the most such multiples, and those for the short steps
@@ -60,7 +64,7 @@ class Notes(Record):
     size: Any
     reach: Any
     sampled: Any  # the best value before any descent
-    are_descents_hopeful: Any
+    letdowns: Any  # descents in a row that were long, or did not get deep
     is_valley_long: Any  # whether a descent was still under way when its turn ended
 
 
@@ -176,7 +180,7 @@ class Opening(_Wrapping, _Succession):
         is_long = was_descent & (ended.nfev >= _DESCENT_EVALS * self.dim)
         return notes.replace(
             sampled=sampled,
-            are_descents_hopeful=jnp.where(was_descent, is_hopeful, notes.are_descents_hopeful),
+            letdowns=jnp.where(was_descent & is_hopeful, 0, notes.letdowns + was_descent),
             is_valley_long=is_long | (notes.is_valley_long > 0),
         )
 
@@ -186,8 +190,9 @@ class Opening(_Wrapping, _Succession):
         central = ctx.domain.centre + 0.3 * (anywhere - ctx.domain.centre)
         descent = self._descent_evals(ctx)
         were_lines_of_use = (plan.member == _LINES) & (ended.nfev > _LINE_EVALS / 2 * dim)
-        has_room = ctx.nfev < jnp.minimum(0.35 * ctx.budget, _RESTARTS_EVALS * dim)
-        restart = jnp.minimum(descent, _SHORT_DESCENT * dim) * notes.are_descents_hopeful
+        has_room = ctx.nfev < jnp.clip(_RESTARTS_EVALS * dim, 0.15 * ctx.budget, 0.35 * ctx.budget)
+        is_hopeful = notes.letdowns <= ctx.budget // (_LETDOWN_EVALS * dim)
+        restart = jnp.minimum(descent, _SHORT_DESCENT * dim) * is_hopeful
         # If a function is rugged at every scale, a large population with short steps can go deep.
         close = _CLOSE_EVALS * dim * (left > 3 * _CLOSE_EVALS * dim)
         return [
@@ -215,7 +220,8 @@ class Opening(_Wrapping, _Succession):
         But if the descent did not reach the bottom of its own, a small one goes on from there.
         """
         dim, left = self.dim, evals_left(ctx)
-        evals = jnp.where(left < 1.5 * _SURVEY_EVALS * dim, left, _SURVEY_EVALS * dim)
+        usual = _SURVEY_EVALS * dim
+        evals = jnp.where(left < 1.5 * usual, left, jnp.clip(0.15 * left, usual, 3 * usual))
         widening = jnp.clip(evals // (_WIDENING_EVALS * dim), 1, _WIDEST)
         # A valley that has defeated BFGS is far from quadratic too, and would mislead the model.
         is_plain = (widening == _WIDEST) & (notes.is_valley_long | (dim > _WIDE_DIM))
