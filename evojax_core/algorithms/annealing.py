@@ -23,8 +23,8 @@ from evojax_core.operators.neighbours import Flips, Reorderings
 from evojax_core.operators.seen import Seen
 
 _LEAST_SHARE = 0.7  # of the moves, which is spread evenly over all their kinds
-_FIRST_UPHILL = 6  # moves in D, as a cooling begins
-_COOLING = 0.1  # of that share, which is left as it ends
+_FIRST_UPHILL = 8  # moves in D, as a cooling begins
+_COOLING = 0.07  # of that share, which is left as it ends
 _SPARE = 64  # more neighbours, to take the place of known ones
 _GAIN = 0.03  # by which the temperature's logarithm falls with each step uphill
 
@@ -55,7 +55,7 @@ class Annealing(Algorithm):
             that is no larger ends the run once it is covered.
     """
 
-    pop_size: int = count(8)
+    pop_size: int = count(4)
     heat: float = number(1.0)
     sweeps: float = positive(20.0)
     memory: int = count(0, low=0)
