@@ -34,10 +34,8 @@ MODELLED = 300  # evaluations, beyond which a Gaussian process gains little
 
 # These are evaluations for each dimension.
 _DESCENT_EVALS = 250  # the most of one descent
-_SHORT_DESCENT, _RESTARTS_EVALS = (
-    50,
-    600,
-)  # the most of one from a random point; the usual of all such
+_SHORT_DESCENT = 50  # the most of one from a random point
+_RESTARTS_EVALS = 600  # of all such, as far as the budget allows
 _LETDOWN_EVALS = 2500  # of the budget, for each such descent that may disappoint
 _LINE_EVALS = 60  # the fewest with which the searches along the coordinates get anywhere
 _SURVEY_EVALS, _CLOSE_EVALS = 600, 1400  # for CMA-ES, with long first steps and with short ones
