@@ -192,7 +192,7 @@ class Opening(_Wrapping, _Succession):
         is_hopeful = notes.letdowns <= ctx.budget // (_LETDOWN_EVALS * dim)
         restart = jnp.minimum(descent, _SHORT_DESCENT * dim) * is_hopeful
         # If a function is rugged at every scale, a large population with short steps can go deep.
-        close = _CLOSE_EVALS * dim * (left > 3 * _CLOSE_EVALS * dim)
+        close = _CLOSE_EVALS * dim * (ctx.budget > 3 * _CLOSE_EVALS * dim)
         return [
             Turn(_MODEL, (self._modelled(ctx) - ctx.nfev) * ~ended.convergence.converged, best),
             Turn(_DESCENT, descent, best),
