@@ -7,6 +7,7 @@ from evojax_core import operators, problems
 from evojax_core.algorithms.adaptive_de import JADE, LSHADE, SHADE
 from evojax_core.algorithms.annealing import Annealing
 from evojax_core.algorithms.cmaes import CMAES, SepCMAES
+from evojax_core.algorithms.crfmnes import CRFMNES
 from evojax_core.algorithms.de import DE
 from evojax_core.algorithms.default import default_algorithm
 from evojax_core.algorithms.es import ES
@@ -17,7 +18,7 @@ from evojax_core.algorithms.frugal.quasi_newton import QuasiNewton
 from evojax_core.algorithms.frugal.surrogate import Surrogate
 from evojax_core.algorithms.ga import GA
 from evojax_core.algorithms.gradient import es_value_and_grad
-from evojax_core.algorithms.gradient_es import PGPE, OpenES
+from evojax_core.algorithms.gradient_es import ARS, PGPE, OpenES
 from evojax_core.algorithms.hopping.basin_hopping import BasinHopping
 from evojax_core.algorithms.local.lbfgs import LBFGS
 from evojax_core.algorithms.local.marquardt import LevenbergMarquardt
@@ -28,6 +29,7 @@ from evojax_core.algorithms.restarts import BIPOP, IPOP, Restart
 from evojax_core.algorithms.snes import SNES
 from evojax_core.core.algorithm import Algorithm, Survivors
 from evojax_core.core.box import Box
+from evojax_core.core.carry import Carry
 from evojax_core.core.choice import Choice
 from evojax_core.core.constraints import equality
 from evojax_core.core.context import Context
@@ -43,9 +45,9 @@ from evojax_core.core.tree import Record, select
 from evojax_core.core.unbounded import Unbounded
 from evojax_core.fitting.least_squares import Fit, least_squares
 from evojax_core.running.history import History
+from evojax_core.running.job import Outcome
 from evojax_core.running.minimize import Optimum, Result, minimize
 from evojax_core.running.run import run
-from evojax_core.running.step import Outcome
 from evojax_core.storage.evaluations import load_evaluations
 from evojax_core.storage.files import StorageError
 from evojax_core.storage.states import load, save
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
     from evojax_core.analysis.measures import best_settings, characterize, summarize, trials
     from evojax_core.analysis.study import study
     from evojax_core.analysis.tables import summary, write_table
+    from evojax_core.analysis.winner import Winner, best
 
 # These load pandas, xarray, scipy or matplotlib, so they are imported on first use.
 _ANALYSIS = {
@@ -70,6 +73,7 @@ _ANALYSIS = {
     "plot": ("plot",),
     "study": ("study",),
     "tables": ("summary", "write_table"),
+    "winner": ("Winner", "best"),
 }
 
 
@@ -82,8 +86,10 @@ def __getattr__(name: str) -> Any:
 
 
 __all__ = [
+    "ARS",
     "BIPOP",
     "CMAES",
+    "CRFMNES",
     "DE",
     "ES",
     "GA",
@@ -101,6 +107,7 @@ __all__ = [
     "Bayesian",
     "Bits",
     "Box",
+    "Carry",
     "Choice",
     "Comparison",
     "Context",
@@ -131,7 +138,9 @@ __all__ = [
     "Surrogate",
     "Survivors",
     "Unbounded",
+    "Winner",
     "__version__",
+    "best",
     "best_settings",
     "characterize",
     "choice",

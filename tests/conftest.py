@@ -14,6 +14,9 @@ from evojax_core.core.platform import is_wide
 from evojax_core.running import placement
 
 matplotlib.use("agg")
+# Users who are strict with their own arrays must not meet an error in ours.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 ROOT = Path(__file__).parents[1]
 _compilations = []
 

@@ -10,8 +10,8 @@ from tests.conftest import compiling_nothing, cpu_only
 from tests.zoo import bowl_problem, every_algorithm, name_of, with_local_search
 
 KEY, BOX = jax.random.key(0), ec.Box(-1.0, 1.0, dim=3)
-# These three take steps of a size that the user sets, or that shrinks only slowly.
-ACCURACY = {"GA": 1e-5, "OpenES": 1e-3, "PGPE": 1e-3}
+# These take steps of a size that the user sets, or that shrinks only slowly.
+ACCURACY = {"GA": 1e-5, "OpenES": 1e-3, "PGPE": 1e-3, "ARS": 1e-3}
 
 
 def accuracy(algorithm):
@@ -177,7 +177,7 @@ def test_badly_scaled_coordinates_make_the_same_progress(algorithm):
         assert scaled.fun == pytest.approx(solve(algorithm, 300).fun, rel=1e-5)
 
 
-SMALLEST = {"DE": 4, "ES": 1, "GA": 2, "OpenES": 2, "PGPE": 2, "SNES": 2}
+SMALLEST = {"DE": 4, "ES": 1, "GA": 2, "OpenES": 2, "PGPE": 2, "SNES": 2, "ARS": 2, "CRFMNES": 2}
 
 
 @every_algorithm

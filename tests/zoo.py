@@ -18,6 +18,8 @@ ZOO = [
     ec.OpenES(24, sigma_decay=0.99),
     ec.PGPE(24),
     ec.SNES(),
+    ec.ARS(24),
+    ec.CRFMNES(),
     ec.Restart(ec.DE(16)),
     ec.IPOP(doublings=2),
     ec.BIPOP(doublings=3),

@@ -6,6 +6,7 @@ identity, and the new factor is `A cholesky(M)`. So nothing ill-conditioned is e
 inverted, whatever the condition of C. A need not be triangular.
 """
 
+import functools
 import math
 from typing import Any, Self
 
@@ -21,7 +22,8 @@ from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, flag, number, positive
 from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, matmul, select, take
-from evojax_core.operators.folding import fold, unfold
+from evojax_core.operators.folding import fold, steps_to, unfold
+from evojax_core.operators.injection import injected
 from evojax_core.operators.matrices import factor_and_solve, product, thin_qr
 
 INITIAL_SHARE = 0.2  # of the box, for the first step size
@@ -42,6 +44,18 @@ class Gaussian(Record):
     def std(self) -> Array:
         """The standard deviation of each coordinate, as a share of its width."""
         return jnp.sqrt(jnp.sum(self.factor**2, axis=-1))
+
+    def moved(self, mean: Array, domain: Domain) -> "Gaussian":
+        return self.replace(mean=mean, centre=unfold(mean, domain))
+
+    def resized(self, sigma: Array, domain: Domain) -> "Gaussian":
+        """With the same shape, and this root mean square of the coordinates' deviations."""
+        if sigma.shape:
+            raise ValueError(f"CMA-ES takes one number for sigma; got shape {sigma.shape}.")
+        return self.scaled(sigma / domain.extent / jnp.sqrt(jnp.mean(self.std**2)))
+
+    def scaled(self, ratio: Array) -> "Gaussian":
+        return self.replace(factor=self.factor * ratio)
 
 
 class Rates(Record):
@@ -94,15 +108,14 @@ class _CovarianceAdaptation(Algorithm):
     def _speedup(self, dim: int) -> float:
         return 1.0
 
+    def sigma_setting(self, domain: Domain, generation: Any) -> Array:
+        return INITIAL_SHARE * domain.extent if self.sigma is None else jnp.asarray(self.sigma)
+
     def with_refined(self, search: Gaussian, x: Array, ctx: Context) -> Gaussian:
-        """A step is cut to a length that a draw could have had (Hansen 2011, arXiv 1110.4181)."""
-        domain, n = ctx.domain, ctx.domain.dim
-        centre = unfold(search.mean, domain)
-        steps = domain.in_widths(unfold(x, domain) - centre)
-        z = jnp.nan_to_num(self._draws(search.factor, steps))
-        longest = math.sqrt(n) + 2 * n / (n + 2)
-        z *= jnp.minimum(longest / jnp.linalg.norm(z, axis=1, keepdims=True), 1)
-        return search.replace(centre=centre, z=z)
+        own = self._steps(search.factor, search.z)
+        new = ctx.domain.in_widths(steps_to(x, search.centre, ctx.domain))
+        draws_of = functools.partial(self._draws, search.factor)
+        return search.replace(z=injected(search.z, own, new, ctx.edited, draws_of))
 
     def setup(self, ctx: Context) -> Gaussian:
         domain, zeros = ctx.domain, jnp.zeros(ctx.domain.dim, ctx.domain.dtype)

@@ -23,12 +23,12 @@ def default_algorithm(problem: Problem, max_evals: Any = None) -> Algorithm:
     """An algorithm for the problem's space, dimension and noise, and for the budget."""
     dim, batch = problem.dim, problem.marked.batch
     if problem.space.kind in ("bits", "permutation"):
-        if problem.noisy:
+        if problem.varies:
             return GA()
         return Annealing(whole_batches(4, batch), memory=1024) if problem.on_host else Annealing()
     if max_evals is None or checks.is_traced(max_evals):
         max_evals = EVALS_PER_DIMENSION * dim
-    if problem.noisy:
+    if problem.varies:
         # One long run, whose population is as large as the budget allows, averages noise out.
         size = max(min(max_evals // (60 + 20 * dim), 512), default_pop_size(dim))
         return gaussian_for(dim)(pop_size=whole_batches(size, batch))

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from evojax_core.core import checks
+from evojax_core.core import checks, varying
 from evojax_core.core.dtypes import search_dtype
+from evojax_core.core.evaluation import split_aux
+from evojax_core.core.promotion import numpys_rules, users_rules
 from evojax_core.core.random import Rng, key_words
 from evojax_core.core.ranking import Scores
 from evojax_core.core.tree import spread_over
@@ -25,17 +27,25 @@ def es_value_and_grad(
     sigma: Any = 0.1,
     ranks: bool = False,
     noisy: bool = False,
+    has_aux: bool = False,
     chunk_size: int | None = None,
     mesh: jax.sharding.Mesh | None = None,
 ) -> Callable[..., tuple[Array, Any]]:
     """Like `jax.value_and_grad(fn)`, for an `fn` with no useful derivative.
 
-    The result is called as `(params, *args, key=key)`. It gives `fn(params, *args)` and an
-    unbiased estimate of the gradient of `fn` smoothed by normal noise of size `sigma`. With `ranks`
-    it differentiates centred ranks instead, which keeps a direction but not a scale. A `noisy`
-    function is called as `fn(params, key, *args)`, with one key for the whole population.
+    Args:
+        fn: It is called as `fn(params, *args)`, and returns one number.
+        pop_size: How many perturbed copies of `params` to evaluate; an even number.
+        sigma: The size of the normal noise by which `fn` is smoothed.
+        ranks: Whether to differentiate centred ranks, which keeps a direction but not a scale.
+        noisy: Whether `fn` is called as `fn(params, key, *args)`. The population shares one key.
+        has_aux: Whether `fn` returns the pair `(value, aux)`.
+        chunk_size: How many candidates exist at a time.
+        mesh: Devices over which to shard them.
 
-    Only `chunk_size` candidates exist at a time, sharded over `mesh` if there is one.
+    Returns:
+        A function that is called as `(params, *args, key=key)`. It gives what `fn` returns at
+        `params`, and an unbiased estimate of the gradient of the smoothed `fn`.
     """
     check_even(checks.integer("pop_size", pop_size, 2))
     sigma = checks.real("sigma", sigma, 0, open_low=True)
@@ -43,14 +53,22 @@ def es_value_and_grad(
         checks.integer("chunk_size", chunk_size, 2)
     pairs, devices = pop_size // 2, 1 if mesh is None else mesh.size
 
+    def call(params: Any, *args: Any) -> tuple[Any, Any]:
+        with users_rules():
+            result = fn(params, *args)
+        value = split_aux(result)[0] if checks.boolean("has_aux", has_aux) else result
+        if isinstance(value, tuple) or jnp.shape(value) != ():
+            got = "a tuple, which needs has_aux=True" if type(value) is tuple else jnp.shape(value)
+            raise ValueError(f"fn must return shape (), one number; got {got}.")
+        return value, result
+
+    @numpys_rules()
     def value_and_grad(params: Any, *args: Any, key: Array) -> tuple[Array, Any]:
         space = Unbounded(params)
         dtype = search_dtype(None, space)
         centre, rng = space.origin(dtype), Rng(key_words(key), dtype)
         words, args = rng.fold(0).words, (rng.key(), *args) if noisy else args
-        value = fn(params, *args)
-        if jnp.shape(value) != ():
-            raise ValueError(f"fn must return shape (), one number; got {jnp.shape(value)}.")
+        result = call(params, *args)[1]
 
         most = max((chunk_size or _CHUNK_NUMBERS * devices // space.size) // 2, 1)
         chunks = -(-pairs // most)
@@ -63,7 +81,8 @@ def es_value_and_grad(
             return draw(spread_over(mesh, numbers))
 
         def evaluate_pair(step: Array) -> Array:
-            return jax.vmap(lambda row: fn(space.decode(row), *args))(mirrored(centre, step[None]))
+            pair = mirrored(centre, step[None])
+            return jax.vmap(lambda row: call(space.decode(row), *args)[0])(pair)
 
         values = lax.map(
             lambda numbers: jax.vmap(evaluate_pair)(sigma * noise(numbers)), pair_numbers
@@ -78,8 +97,9 @@ def es_value_and_grad(
         def accumulate(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
             return total + weighted_sum(chunk[0], noise(chunk[1])), None
 
-        gradient = lax.scan(accumulate, jnp.zeros_like(centre), (slopes, pair_numbers))[0]
+        with varying.along(varying.axes_of(slopes, words)):
+            gradient = varying.scan(accumulate, jnp.zeros_like(centre), (slopes, pair_numbers))[0]
         searched = space.unpack(gradient)[: len(space.searched)]
-        return value, space.assemble(searched + [jnp.zeros_like(leaf) for leaf in space.carried])
+        return result, space.assemble(searched + [jnp.zeros_like(leaf) for leaf in space.carried])
 
     return value_and_grad

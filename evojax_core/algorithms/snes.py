@@ -7,60 +7,62 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.cmaes import default_pop_size
-from evojax_core.core.algorithm import Algorithm
+from evojax_core.algorithms.distribution import Around, _Distribution
 from evojax_core.core.context import Context
-from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores
-from evojax_core.core.settings import count, number, positive
+from evojax_core.core.settings import number
 from evojax_core.core.space import Space
-from evojax_core.core.tree import Record
+from evojax_core.core.tree import optional
 from evojax_core.operators.antithetic import weighted_sum
 from evojax_core.operators.folding import fold, unfold
+from evojax_core.operators.shaping import log_merits
 
 
-class Separable(Record):
+class Separable(Around):
     mean: Array
     centre: Array  # the mean before it is folded into the box
     sigma: Array
     noise_words: Array
+    refined: Array | None = optional()
 
 
-class SNES(Algorithm):
+class SNES(_Distribution):
     """Natural gradient steps on a mean and on a sigma for each coordinate.
 
-    By default `pop_size` is `4 + 3 ln D`, `sigma` is 0.1 (times the width of the box if there is
-    one), and `sigma_learning_rate` is `(3 + ln D) / (5 sqrt D)`.
+    Args:
+        pop_size: By default `4 + 3 ln D`.
+        sigma: The first of each coordinate; by default 0.1, times the width of the box if there is
+            one. A schedule scales the learned ones.
+        learning_rate: Of the mean.
+        sigma_learning_rate: By default `(3 + ln D) / (5 sqrt D)`.
     """
 
-    pop_size: int | None = count(None, low=2)
-    sigma: float | None = positive(None)
     learning_rate: float = number(1.0)
     sigma_learning_rate: float | None = number(None)
+
+    _is_mirrored = False
 
     def suited_to(self, space: Space) -> Self:
         return self if self.pop_size else self.replace(pop_size=default_pop_size(space.size))
 
     def setup(self, ctx: Context) -> Separable:
         domain, mean = ctx.domain, ctx.start_point()
-        sigma = jnp.full_like(mean, 0.1 * domain.extent if self.sigma is None else self.sigma)
+        sigma = jnp.full_like(mean, self.sigma_setting(domain, ctx.generation))
         return Separable(mean, unfold(mean, domain), sigma, ctx.rng.words)
-
-    def _noise(self, search: Separable) -> Array:
-        return Rng(search.noise_words, search.mean.dtype).normal((self.rows, len(search.mean)))
 
     def propose(self, search: Separable, ctx: Context) -> tuple[Array, Separable]:
         search = search.replace(noise_words=ctx.rng.fold(0).words)
-        x = search.centre + search.sigma * ctx.domain.aspect * self._noise(search)
+        x = search.centre + self._steps(search, self._draws(search).z, ctx.domain)
         return fold(x, ctx.domain), search
 
     def update(self, search: Separable, x: Array, scores: Scores, ctx: Context) -> Separable:
-        domain, n, noise = ctx.domain, self.rows, self._noise(search)
-        merit = jnp.maximum(jnp.log((n / 2 + 1) / (scores.ranks() + 1).astype(domain.dtype)), 0)
+        domain, n, noise = ctx.domain, self.rows, self._draws(search).z
+        merit = log_merits(scores.ranks(), domain.dtype)
         utility = merit / jnp.sum(merit) - 1 / n
         rate = self.sigma_learning_rate
         rate = (3 + math.log(domain.dim)) / (5 * math.sqrt(domain.dim)) if rate is None else rate
 
         step = self.learning_rate * search.sigma * domain.aspect * weighted_sum(utility, noise)
         sigma = search.sigma * jnp.exp(rate / 2 * weighted_sum(utility, noise**2 - 1))
-        centre = search.centre + step
-        return Separable(fold(centre, domain), centre, domain.sane_step(sigma), search.noise_words)
+        centre, sigma = search.centre + step, self._next_sigma(sigma, ctx)
+        return Separable(fold(centre, domain), centre, sigma, search.noise_words)

@@ -18,6 +18,7 @@ from evojax_core.analysis.tables import cell_text
 from evojax_core.core import checks
 from evojax_core.core.box import Box
 from evojax_core.core.problem import Problem
+from evojax_core.running.history import is_curve
 
 MAX_PANELS, MAX_CURVES = 16, 20
 
@@ -141,13 +142,18 @@ def sensitivity(results: xr.Dataset, value: str = "fun") -> Figure:
     return figure
 
 
-def convergence(results: Any, x: str = "generation") -> Figure:
-    """The best value so far: its median over the runs, and the band between the quartiles.
+def convergence(results: Any, x: str = "generation", value: str = "best_f") -> Figure:
+    """The answer's value along the run: its median over the runs, and the band between quartiles.
 
-    `results` is a sweep or a `minimize` result with a history, or a dict of them by label. `x` is
-    "generation" or "evals". Where the optimum is known, the distance to it is drawn.
+    That is the best value so far, or under noise a fresh evaluation of the present answer. Where
+    the optimum is known, the distance to it is drawn.
+
+    Args:
+        results: A sweep or a `minimize` result with a history, or a dict of them by label.
+        x: "generation" or "evals".
+        value: Another variable of the history to draw, such as "mean_aux.steps".
     """
-    return _curves(results, "best_f", x)
+    return _curves(results, value, x)
 
 
 def diversity(results: Any, x: str = "generation", measure: str = "spread") -> Figure:
@@ -160,6 +166,7 @@ def _curves(results: Any, name: str, x: str) -> Figure:
     is_several = isinstance(results, Mapping) and not isinstance(results, xr.Dataset)
     sweeps = {k: with_history(v) for k, v in (results if is_several else {"": results}).items()}
     first = next(iter(sweeps.values()))
+    checks.one_of("value", name, filter(is_curve, map(str, first)))
     problem, dims = settings_of(first)["problem"], grid_dims(first)
     across = dims if is_several else dims[1:]
     optimum = problem["optimum"] if name == "best_f" else None
@@ -191,11 +198,12 @@ def _curves(results: Any, name: str, x: str) -> Figure:
         ax.grid(alpha=0.3)
     axes[0].set_yscale("log" if _is_wide(np.concatenate(drawn)) else "linear")
     names = {
-        "best_f": "best value",
+        "best_f": "value of the answer" if problem["noisy"] else "best value",
         "spread": "spread, as a share of the box",
         "std_f": "standard deviation of fitness",
     }
-    figure.supylabel("distance from the optimum's value" if optimum else names[name], size=10)
+    label = "distance from the optimum's value" if optimum else names.get(name, _plain(name))
+    figure.supylabel(label, size=10)
     if len(lines) > 1:
         figure.legend(lines, [label for label, _ in curves[0]], loc="outside right center")
     return figure
@@ -233,7 +241,7 @@ def population(results: Any, problem: Problem | None = None, **which: Any) -> Fi
 
 def _surface(problem: Problem | None) -> tuple[np.ndarray, ...] | None:
     # A host function may take minutes a call, so it gets no contours.
-    if problem is None or problem.on_host or problem.noisy or not isinstance(problem.space, Box):
+    if problem is None or problem.on_host or problem.varies or not isinstance(problem.space, Box):
         return None
     x, y = np.meshgrid(*np.linspace(problem.space.lower, problem.space.upper, 257).T)
     values = jax.vmap(problem)(jax.numpy.stack([x.ravel(), y.ravel()], axis=1))

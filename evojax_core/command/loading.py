@@ -30,7 +30,7 @@ _BOX = ("lower", "upper", "dim", "log", "integer", "shape")
 _SPACES = ("bits", "permutation", "space")
 _OWN = ("function", "args", "constraints", "equalities", "host", "vectorized", "folder")
 _FIT = ("residuals", "weights", "loss", "f_scale", "absolute_sigma")
-_DECLARED = ("name", "optimum", "maximize", "noisy")
+_DECLARED = ("name", "optimum", "maximize", "noisy", "has_aux")
 
 
 class ConfigError(ValueError):

@@ -13,9 +13,10 @@ import xarray as xr
 from evojax_core.analysis.datasets import is_finished, settings_of
 from evojax_core.command import loading
 from evojax_core.core.algorithm import Algorithm
-from evojax_core.core.problem import Problem
+from evojax_core.core.problem import ARGS, Problem
 from evojax_core.running.minimize import minimize
 from evojax_core.running.results import SIDE_BY_SIDE, device_name, versions
+from evojax_core.sweeps.arguments import as_argument
 from evojax_core.sweeps.design import Design
 from evojax_core.sweeps.sweep import sweep
 
@@ -71,7 +72,10 @@ class _Repeat:
 
     def _alone(self, cell: dict[str, Any], run: int) -> dict[str, Any]:
         problem, algorithm = self._parts
-        algorithm = algorithm.replace(**loading.resolved(cell, Path()))
+        cell = loading.resolved(cell, Path())
+        for name in [name for name in cell if name.startswith(ARGS)]:
+            problem = problem.replace(**{name: as_argument(cell.pop(name), problem.arg_at(name))})
+        algorithm = algorithm.replace(**cell)
         again = minimize(problem, algorithm=algorithm, run=run, **self._options)
         found: dict[str, Any] = {"fun": again.fun, "nfev": again.nfev, "nit": again.nit}
         if problem.space.kind == "unbounded":

@@ -9,9 +9,12 @@ from jax import Array
 from evojax_core.core import checks, stepping, told, transitions
 from evojax_core.core.context import Context
 from evojax_core.core.derivatives import Offer
+from evojax_core.core.domain import Domain
 from evojax_core.core.dtypes import limit, search_dtype
 from evojax_core.core.evaluation import Evaluation
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.ranking import Scores
+from evojax_core.core.serialisation import introduce_to_flax
 from evojax_core.core.settings import Settings
 from evojax_core.core.space import Space
 from evojax_core.core.spaces import as_space
@@ -50,6 +53,8 @@ class Algorithm(Settings):
     starts_proposed: ClassVar[float] = 0
     # Whether its best survivor is always as good as any candidate so far, and is never cut.
     keeps_best: ClassVar[bool] = False
+    # Whether its `answer` is usually better than any candidate. The drivers then evaluate it last.
+    answers_with_mean: ClassVar[bool] = False
     # The dimensions at which a CPU runs it faster with its rows padded to whole vector registers.
     padded_dims: ClassVar[range] = range(0)
     # Whether it cannot work without derivatives. The drivers then fall back on finite differences.
@@ -129,14 +134,19 @@ class Algorithm(Settings):
         return None
 
     def with_refined(self, search: Any, x: Array, ctx: Context) -> Any:
-        """The search as if it had proposed `x`, to which local search has moved its candidates."""
-        if self.survivors(search) is None:
+        """The search as if it had proposed `x`, to which its candidates have been moved."""
+        if self.survivors(search) is None or self.needs_derivatives or self.has_own_test:
             raise ValueError(
-                f"{type(self).__name__} learns from its own draws, so it cannot take in a refined "
-                "point. Memetic takes DE, JADE, SHADE, LSHADE, ES, GA, CMAES and SepCMAES. For "
-                "restarts, write Restart(Memetic(...))."
+                f"{type(self).__name__} learns from its own proposals, so it cannot take in edited "
+                "or refined candidates. DE, JADE, SHADE, LSHADE, ES, GA, CMAES, SepCMAES, OpenES, "
+                "PGPE, ARS, SNES and CRFMNES can. For restarts of refined ones, write "
+                "Restart(Memetic(...))."
             )
         return search
+
+    def sigma_setting(self, domain: Domain, generation: Any) -> Array | None:
+        """Its setting `sigma`, if a new one is to rescale a running search through `scaled`."""
+        return None
 
     def phase(self, search: Any) -> Any:
         """A number from 0, if it has a few long phases that are worth compiling apart."""
@@ -146,6 +156,7 @@ class Algorithm(Settings):
         """A copy with the code of this phase alone. In any other, `propose` changes nothing."""
         return self
 
+    @numpys_rules()
     def init(
         self,
         key: Array,
@@ -180,14 +191,18 @@ class Algorithm(Settings):
             offer = Offer(checks.integer("constraints", constraints), int(residuals))
             offer = offer if self.suited_to(space).differentiated_rows(offer, space.size) else None
         start = transitions.current(transitions.start)
+        introduce_to_flax()
         constrained = constrained or bool(constraints)
         return start(self, key, space.rounded(dtype), x0, max_evals, dtype, constrained, offer)
 
     def ask(self, state: State) -> tuple[Any, State]:
         """Candidates, along the leading axis. Asking again before `tell` repeats them."""
-        space = _outline(state).domain.space
+        shapes = _outline(state)
+        if shapes.needs_x64:
+            with jax.enable_x64():
+                return self.ask(state)
         arrays, state = stepping.make(transitions.current(transitions.ask), self, state)
-        return space.assemble(arrays), state
+        return shapes.domain.space.assemble(arrays), state
 
     def tell(
         self,
@@ -195,6 +210,7 @@ class Algorithm(Settings):
         fitness: Any,
         violation: Any = None,
         *,
+        candidates: Any = None,
         gradient: Any = None,
         residuals: tuple[Any, Any] | None = None,
         constraints: tuple[Any, Any] | None = None,
@@ -205,12 +221,17 @@ class Algorithm(Settings):
             state: The one that `ask` returned.
             fitness: The objective values.
             violation: The total constraint violations, which are 0 where a point is feasible.
+            candidates: The points that were evaluated, if you have changed those that `ask` gave.
             gradient: The gradients of the objective, shaped like the candidates.
             residuals: If `fitness` is their sum of squares, the residuals and their Jacobian, as
                 `jax.vmap(jax.jacfwd(fn))` gives it.
             constraints: Their values, which are feasible at <= 0, and their Jacobian.
         """
         shapes = _outline(state)
+        if shapes.needs_x64:
+            derivatives = {"gradient": gradient, "residuals": residuals, "constraints": constraints}
+            with jax.enable_x64():
+                return self.tell(state, fitness, violation, candidates=candidates, **derivatives)
         if shapes.candidates is None:
             raise ValueError("tell needs the state that ask returned: x, state = alg.ask(state).")
         if not isinstance(fitness, Evaluation):
@@ -224,7 +245,9 @@ class Algorithm(Settings):
             )
         if violation is not None and shapes.best_violation is None:
             raise ValueError("tell got a violation, but init was given constrained=False.")
-        return stepping.make(transitions.current(transitions.tell), self, state, fitness)[1]
+        introduce_to_flax()
+        edits = None if candidates is None else told.edits(candidates, state)
+        return stepping.make(transitions.current(transitions.tell), self, state, fitness, edits)[1]
 
 
 def members(algorithm: Algorithm, search: Any, x: Any, scores: Scores, count: Any) -> Survivors:

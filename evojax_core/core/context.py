@@ -1,6 +1,7 @@
 """What an algorithm may read in one step."""
 
 import dataclasses
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -27,6 +28,7 @@ class Context:
     best: Scores | None = None  # of `best_row`
     offer: Offer | None = None  # None unless the run uses derivatives
     derivatives: Derivatives | None = None  # of the leading candidates, in `update` only
+    edited: Any = True  # in `with_refined`, which coordinates of which candidates have been moved
 
     @property
     def evals_per_derivative(self) -> int:

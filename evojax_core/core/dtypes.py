@@ -9,6 +9,8 @@ from evojax_core.core import checks
 from evojax_core.core.space import Space
 from evojax_core.core.unbounded import Unbounded
 
+NO_LIMIT = 2**31 - 1
+
 
 def search_dtype(dtype: Any, space: Space) -> np.dtype:
     """The dtype of a search outside the drivers' own scope: by default JAX's, or a model's."""
@@ -33,3 +35,8 @@ def limit(name: str, value: Any, low: int) -> Any:
         return value.astype(counter)
     most = np.iinfo(counter).max
     return np.asarray(most if value is None else checks.integer(name, value, low, most), counter)
+
+
+def is_unlimited(max_evals: Any) -> Any:
+    """A state that may leave 64-bit mode has the largest number of 32 bits, which survives that."""
+    return (max_evals == np.iinfo(max_evals.dtype).max) | (max_evals == NO_LIMIT)

@@ -6,21 +6,22 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core.derivatives import Derivatives
-from evojax_core.core.tree import Record
+from evojax_core.core.tree import Record, optional
 
 
 class Evaluation(Record):
     """The one record that goes from an objective to an algorithm's `update`.
 
     The step handles it as a pytree with a row for each candidate, and `Scores` extends it, so a
-    new field reaches `update` and follows the survivors. Only the derivatives do not follow them:
+    new field reaches `update` and follows the survivors. The derivatives do not follow them:
     `update` finds those in its context. A field that a problem does not use is None, which adds
     nothing to a compiled program or to a saved state.
     """
 
     value: Array
     violation: Array | None = None  # the total over the constraints; 0 where they all hold
-    derivatives: Derivatives | None = None  # of the leading rows, in the user's units
+    derivatives: Derivatives | None = optional()  # of the leading rows, in the user's units
+    aux: list[Array] | None = optional()  # its leaves, which only the drivers see
 
 
 class WrongResult(ValueError):
@@ -39,10 +40,21 @@ def as_numbers(result: Any, xp: Any) -> Any:
     return np.vectorize(float, otypes="d")(array) if array.dtype == object else array
 
 
+def split_aux(result: Any) -> tuple[Any, Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        length = f" of length {len(result)}" if isinstance(result, tuple | list) else ""
+        raise WrongResult(
+            "With has_aux=True, the objective must return the pair (value, aux); got "
+            f"{type(result).__name__ + length if length or result is None else 'one value'}."
+        )
+    return result[0], result[1]
+
+
 def one_number(result: Any, xp: Any) -> Any:
     """What an objective returned for one candidate, as a scalar. One element in an array is one."""
     if result is None or isinstance(result, tuple | dict | str):
         remedy = "Does it lack a return?" if result is None else "Return only the value itself."
+        remedy += " For a pair (value, aux), give has_aux=True." * isinstance(result, tuple)
         raise WrongResult(
             f"The objective must return one number, got {type(result).__name__}. {remedy}"
         )

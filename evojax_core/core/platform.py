@@ -20,6 +20,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from evojax_core.core import varying
 from evojax_core.core.tree import select
 
 T = TypeVar("T")
@@ -98,7 +99,7 @@ def when(condition: Any, change: Callable[[T], T], value: T, is_costly: bool = F
     def going(carry: tuple[Any, Any, T]) -> Array:
         return carry[0] if is_costly else _going.bind(*carry[:2], most=1)
 
-    return lax.while_loop(going, turn, (most_of_any_run(condition), jnp.int32(0), value))[2]
+    return varying.while_loop(going, turn, (most_of_any_run(condition), jnp.int32(0), value))[2]
 
 
 def repeat(step: Callable[[T], tuple[Array, T]], value: T, most: int) -> T:
@@ -112,7 +113,7 @@ def repeat(step: Callable[[T], tuple[Array, T]], value: T, most: int) -> T:
         return most_of_any_run(goes_on) & (carry[1] + 1 < most), carry[1] + 1, value
 
     start = jnp.bool(True), jnp.int32(0), value
-    return lax.while_loop(lambda carry: _going.bind(*carry[:2], most=most), turn, start)[2]
+    return varying.while_loop(lambda carry: _going.bind(*carry[:2], most=most), turn, start)[2]
 
 
 # XLA makes the fastest code for a CPU from a flag, but removes a loop only if it counts its turns.

@@ -1,22 +1,26 @@
 """What to optimise: an objective, its space, and its constraints."""
 
+import contextlib
 import dataclasses
+import inspect
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 
-from evojax_core.core import checks
+from evojax_core.core import checks, paths
+from evojax_core.core.carry import Carry
 from evojax_core.core.constraints import Constraint, as_constraint
-from evojax_core.core.evaluation import one_number
+from evojax_core.core.evaluation import one_number, split_aux
 from evojax_core.core.settings import Settings, flag
 from evojax_core.core.spaces import as_space
 from evojax_core.core.squares import Squares
 from evojax_core.core.tree import map_in_order, static
 
 MOST_BATCH = 1024
+ARGS = "args."  # begins the path of one of the args, or of a part of one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +86,8 @@ class Problem(Settings):
     scipy's constraints work too. `optimum` is the best value and `solutions` the points that reach
     it, if known. A `noisy` objective is called as `fn(x, key, *args)`, unless it is a `host`
     function, which brings its own noise. With `squares=Squares()`, `fn` returns residuals, and
-    their sum of squares is minimised.
+    their sum of squares is minimised. With `has_aux`, it returns the pair `(value, aux)`. With a
+    `Carry`, it gets the carried state before `args`.
     """
 
     fn: Callable[..., Any] = static()
@@ -97,6 +102,8 @@ class Problem(Settings):
     tags: tuple[str, ...] = static(())
     recipe: str = static("{}")  # as JSON, the config table that makes this problem again
     squares: Squares | None = None
+    has_aux: bool = flag(False)
+    carry: Carry | None = static(None)
 
     def check(self) -> None:
         if not callable(self.fn):
@@ -115,6 +122,7 @@ class Problem(Settings):
             raise TypeError(f"squares must be Squares(...), got {self.squares!r}.")
         if self.squares is not None and self.maximize:
             raise ValueError("A sum of squares is minimised, so it takes no maximize.")
+        self._check_carry(constraints)
         self._set(
             space=as_space(self.space),
             args=self._args_as_tuple(),
@@ -124,11 +132,64 @@ class Problem(Settings):
             tags=tuple(self.tags),
         )
 
+    def _check_carry(self, constraints: tuple[Any, ...]) -> None:
+        if self.carry is None:
+            return
+        if not isinstance(self.carry, Carry):
+            raise TypeError(f"carry must be Carry(initial, update), got {self.carry!r}.")
+        if not self.has_aux:
+            raise ValueError("A Carry is updated from the objective's aux, so give has_aux=True.")
+        if any(isinstance(fn, Host) for fn in (self.fn, *map(_function_of, constraints))):
+            raise ValueError("A Carry is for a traced objective. Plain Python can keep its own.")
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy. A path such as `**{"args.0.gravity": 3.7}` reaches into `args`."""
+        within = {path: changes.pop(path) for path in list(changes) if path.startswith(ARGS)}
+        problem = super().replace(**changes)
+        for path, value in within.items():
+            args = paths.replaced_at(problem.args, problem._steps(path), value, "args")
+            problem = problem.replace(args=args)
+        return problem
+
+    def arg_at(self, path: str) -> Any:
+        return paths.found_at(self.args, self._steps(path), "args")
+
+    def overlap(self, *paths: str) -> bool:
+        """Whether one of these paths into `args` leads to the other's part, or through it."""
+        return all(len(set(step)) == 1 for step in zip(*map(self._steps, paths)))
+
+    def _steps(self, path: str) -> list[str]:
+        """Its first step is a place in `args`, or the objective's name for that parameter."""
+        if not self.args:
+            raise ValueError(f"{path!r} names nothing, as the problem has no args.")
+        first, *rest = path.removeprefix(ARGS).split(".")
+        places = {str(i): str(i) for i in range(len(self.args))}
+        with contextlib.suppress(TypeError, ValueError):  # it has no signature
+            names = list(inspect.signature(unmarked(self.fn)).parameters)[len(self._leading) :]
+            places |= dict(zip(names, list(places)))
+        return [places[checks.one_of("part of args,", first, places)], *rest]
+
+    @property
+    def _leading(self) -> list[str]:
+        """What the objective gets before `args`."""
+        has_key = self.noisy and not isinstance(self.fn, Host)
+        return ["x", *["key"] * has_key, *["carry"] * (self.carry is not None)]
+
+    @property
+    def varies(self) -> bool:
+        """Whether a point's value can change in the course of a run."""
+        return self.noisy or self.carry is not None
+
+    @property
+    def own_args(self) -> tuple[Any, ...]:
+        """`args`, after the initial carry if there is one."""
+        return self.args if self.carry is None else (self.carry.initial, *self.args)
+
     def _args_as_tuple(self) -> tuple[Any, ...]:
         """A list is one argument, unless the objective needs its items as scipy would pass them."""
         if isinstance(self.args, tuple):
             return self.args
-        fn, leading = unmarked(self.fn), 1 + (self.noisy and not isinstance(self.fn, Host))
+        fn, leading = unmarked(self.fn), len(self._leading)
         is_spread = isinstance(self.args, list) and checks.signature_mismatch(fn, leading + 1)
         return tuple(self.args) if is_spread else (self.args,)
 
@@ -140,12 +201,17 @@ class Problem(Settings):
 
     def __call__(self, x: Any) -> Any:
         """The objective at `x`."""
-        result = self.fn(x, *self.args)
+        result = self.fn(x, *self.own_args)
         if isinstance(self.fn, Host) and self.fn.gradient is True:
             result = result[0]
+        result = self.split(result)[0]
         return (
             result if self.squares is None else self.value_of(result, np if self.on_host else jnp)
         )
+
+    def split(self, result: Any) -> tuple[Any, Any]:
+        """What `fn` returned apart from its aux, and that."""
+        return split_aux(result) if self.has_aux else (result, None)
 
     def value_of(self, result: Any, xp: Any) -> Any:
         """What `fn` returned for one candidate, as the one number to optimise."""
@@ -166,13 +232,13 @@ class Problem(Settings):
 
     def check_signature(self) -> None:
         """Raise if the objective cannot be called as the drivers will call it."""
-        leading = ["x", "key"] if self.noisy and not self.on_host else ["x"]
+        leading = ["x"] if self.on_host else self._leading
         given = [*leading, *(f"args[{i}]" for i in range(len(self.args)))]
         if mismatch := checks.signature_mismatch(unmarked(self.fn), len(given)):
             raise TypeError(
                 f"The objective is called as {self.name}({', '.join(given)}), but {mismatch}. It "
-                "gets the whole candidate as x, a key only if it is traced and noisy=True, and "
-                "then each item of the tuple args."
+                "gets the whole candidate as x, a key only if it is traced and noisy=True, any "
+                "carry, and then each item of the tuple args."
             )
         gradient = self.fn.gradient if isinstance(self.fn, Host) else None
         if callable(gradient) and (mismatch := checks.signature_mismatch(gradient, len(given))):

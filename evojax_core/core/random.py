@@ -46,10 +46,13 @@ def _mix(x: Array) -> Array:
     return x ^ (x >> _u32(15))
 
 
+def is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def key_words(key: Array) -> Array:
     """The two words that start a run's stream, from a `jax.random` key of any kind."""
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    data = jax.random.key_data(key) if typed else jnp.asarray(key)
+    data = jax.random.key_data(key) if is_key(key) else jnp.asarray(key)
     if data.dtype != _u32 or data.shape not in ((2,), (4,)):
         raise TypeError(f"key must be one JAX key, such as jax.random.key(0); got {key!r}.")
     left, right = data[0], data[1]

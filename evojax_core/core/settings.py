@@ -5,13 +5,14 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from evojax_core.core import checks
+from evojax_core.core.factory import Factory
 from evojax_core.core.tree import static
 
 S = TypeVar("S", bound="Settings")
@@ -26,6 +27,9 @@ class Settings:
     for rules that span several of them.
     """
 
+    # Names that people give as settings, each with what to write instead.
+    hints: ClassVar[tuple[tuple[str, str], ...]] = ()
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         _register(cls)
@@ -33,6 +37,8 @@ class Settings:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         known = fields(cls)
         for name in kwargs:
+            if name not in known and (hint := dict(cls.hints).get(name)):
+                raise ValueError(f"{cls.__name__} has no setting {name!r}. Give {hint}.")
             checks.one_of(f"{cls.__name__} setting", name, known)
         return object.__new__(cls)
 
@@ -56,7 +62,7 @@ class Settings:
         for path in [name for name in changes if name not in direct]:
             name, rest = path.split(".", 1)
             inner = getattr(changed, checks.one_of("setting", name, fields(self)))
-            if not isinstance(inner, Settings):
+            if not isinstance(inner, Settings | Factory):
                 raise ValueError(f"{path!r} names nothing: {name} is {inner!r}. Choose it first.")
             changed = changed.replace(**{name: inner.replace(**{rest: changes[path]})})
         return changed
@@ -124,6 +130,25 @@ def positive(default: float | None, high: float = math.inf) -> Any:
     return number(default, 0.0, high, open_low=True)
 
 
+def scheduled(default: float | None, *, open_low: bool = False) -> Any:
+    """A number from 0 upwards, or a schedule: a function that gives one for each step."""
+
+    def check(name: str, value: Any) -> Any:
+        if not callable(value):
+            return checks.real(name, value, 0, open_low=open_low)
+        if mismatch := checks.signature_mismatch(value, 1):
+            raise TypeError(f"A schedule for {name} is called with the step, but {mismatch}.")
+        return value if isinstance(value, Function) else Function(value)
+
+    return checked(default, check, f"{checks.interval(0, math.inf, open_low)}, or a schedule")
+
+
+def keyword(field: Any) -> Any:
+    """The same field, to be given by name only."""
+    field.kw_only = True
+    return field
+
+
 def count(default: Any, low: int = 1) -> Any:
     """A size."""
     check = partial(checks.integer, low=low, high=2**31 - 1)
@@ -185,6 +210,8 @@ def has_users_code(value: Any) -> bool:
     """Whether settings hold a function or a class from elsewhere, whose globals may change."""
     if value is None or isinstance(value, str | int | float | np.ndarray | np.generic | jax.Array):
         return False
+    if isinstance(value, Factory):
+        return has_users_code((value.given, *value.keywords.values()))
     if type(value) is tuple:
         return any(map(has_users_code, value))
     named = value if inspect.isfunction(value) else type(value)
@@ -203,6 +230,8 @@ def describe(value: Any, kinds: Mapping[str, Any] | None = None) -> Any:
     names = {kind: name for name, kind in (kinds or {}).items()}
     if isinstance(value, Function):
         return names.get(value.fn) or describe(value.fn)
+    if isinstance(value, Factory):
+        return describe({"name": value.given, **value.keywords} if value.keywords else value.given)
     if isinstance(value, Settings):
         described = {
             name: describe(getattr(value, name), field.metadata.get("kinds"))

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.core import checks
+from evojax_core.core import checks, models
 from evojax_core.core.box import Box
 from evojax_core.core.named import NamedBoxes
 from evojax_core.core.settings import count
 from evojax_core.core.space import Space, as_rows
+from evojax_core.core.unbounded import Unbounded
 
 
 class Bits(Space):
@@ -71,9 +72,11 @@ class Permutation(Space):
 
 
 def as_space(space: Any) -> Space:
-    """A space, from a space, a dict of boxes, a list of (low, high) pairs or scipy's `Bounds`."""
+    """A space, from a space, a model, a dict of boxes, (low, high) pairs or scipy's `Bounds`."""
     if isinstance(space, Space):
         return space
+    if models.is_model(space):
+        return Unbounded(space)
     if isinstance(space, Mapping) and space:
         return NamedBoxes.of(space)
     if hasattr(space, "lb") and hasattr(space, "ub"):

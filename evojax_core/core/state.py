@@ -1,17 +1,20 @@
 """The state that `init`, `ask` and `tell` pass along."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from evojax_core.core import checks
 from evojax_core.core.derivatives import Offer
 from evojax_core.core.domain import Domain
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.ranking import Scores
-from evojax_core.core.tree import Record, static
+from evojax_core.core.tree import Record, optional, static
 
 
 class State(Record):
@@ -36,10 +39,12 @@ class State(Record):
     count: Array  # how many leading rows of the last `ask` count
     candidates: Array | None  # only between `ask` and `tell`
     rows: int = static()
-    # The rest are None unless the run uses derivatives.
+    # These three are None unless the run uses derivatives.
     offer: Offer | None = static(None)
-    differentiated: Array | None = None  # how many leading rows of the last `ask` need theirs
-    njev: Array | None = None
+    differentiated: Array | None = optional()  # how many leading rows of the last `ask` need theirs
+    njev: Array | None = optional()
+    sigma_setting: Array | None = optional()  # as `ask` last saw it, so that it notices a new one
+    carry: Any = optional()  # of a problem that has a `Carry`
 
     source: ClassVar[Any] = None
 
@@ -50,10 +55,65 @@ class State(Record):
         vars(state)["source"] = source
         return state
 
+    def replace(self, **changes: Any) -> "State":
+        """A copy with other fields.
+
+        `mean` moves a distribution to a point in the user's structure. `sigma` gives it a new step
+        size: a number or, where each coordinate has its own, an array like `state.sigma`.
+        """
+        mean, sigma = changes.pop("mean", None), changes.pop("sigma", None)
+        state = dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        if mean is None and sigma is None:
+            return state
+        with state.own_precision(), numpys_rules():
+            return state.replace(search=state._redistributed(mean, sigma))
+
+    def _redistributed(self, mean: Any, sigma: Any) -> Any:
+        search, domain = self.search, self.domain
+        if not hasattr(search, "moved"):
+            raise ValueError(
+                "Only the state of CMAES, SepCMAES, OpenES, PGPE, ARS, SNES or CRFMNES has a mean "
+                "and a sigma to replace. To start another from given points, use x0."
+            )
+        if self.candidates is not None:
+            raise ValueError("Replace mean or sigma after tell: the candidates came from the old.")
+        if self.generation.ndim:
+            raise ValueError("This is a stack of states: replace mean or sigma under jax.vmap.")
+        if mean is not None:
+            if len(rows := self.flat(mean, "mean")) != 1:
+                raise ValueError(f"mean must be one point, but there are {len(rows)}.")
+            search = search.moved(domain.clip(rows[0].astype(domain.dtype)), domain)
+        if sigma is None:
+            return search
+        if not checks.is_traced(sigma):
+            for extreme in (np.min(sigma), np.max(sigma)) if np.ndim(sigma) else (sigma,):
+                checks.real("sigma", extreme, 0, open_low=True)
+        return search.resized(jnp.asarray(sigma, domain.dtype), domain)
+
+    def flat(self, points: Any, name: str) -> Array:
+        """Flat rows for points in the user's structure, which an error calls by `name`."""
+        try:
+            with numpys_rules():
+                return self.domain.space.encode(points)
+        except ValueError as error:
+            text = str(error)
+            raise ValueError(
+                text.replace("x0", name) if "x0" in text else f"{name}: {text}"
+            ) from None
+
+    @property
+    def needs_x64(self) -> bool:
+        """Whether it has left the 64-bit mode in which it was made, as that of a result has."""
+        return self.best_row.dtype == np.float64 and not jax.enable_x64.value
+
+    def own_precision(self) -> Any:
+        return jax.enable_x64(self.needs_x64 or jax.enable_x64.value)
+
     @property
     def active(self) -> Array:
         """Which rows of the last `ask` count. The rest are padding that `tell` ignores."""
-        return jnp.arange(self.rows) < self.count[..., None]
+        with numpys_rules():
+            return jnp.arange(self.rows) < self.count[..., None]
 
     @property
     def nit(self) -> Array:
@@ -98,4 +158,5 @@ class State(Record):
 
         for _ in range(self.generation.ndim):  # a state that came out of `vmap`
             unpack = jax.vmap(unpack)
-        return self.domain.space.assemble(unpack(self.domain.space, flat))
+        with self.own_precision(), numpys_rules():
+            return self.domain.space.assemble(unpack(self.domain.space, flat))

@@ -1,6 +1,6 @@
 """Reading what the user's own loop passes to `tell`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,9 @@ import numpy as np
 
 from evojax_core.core import checks, stepping
 from evojax_core.core.derivatives import Derivatives
+from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import as_numbers
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.state import State
 
 if TYPE_CHECKING:
@@ -33,6 +35,39 @@ def per_row(name: str, values: Any, state: State) -> Any:
         mesh = sharding.mesh if checks.is_traced(values) else values.sharding.mesh  # type: ignore[attr-defined]
         return jax.sharding.reshard(values, jax.NamedSharding(mesh, jax.P()))
     return values
+
+
+class Edits(NamedTuple):
+    rows: jax.Array
+    edited: jax.Array  # for each coordinate of each row
+    is_in_space: jax.Array  # for each row. One that is not counts as a failure.
+
+
+def edits(candidates: Any, state: State) -> Edits:
+    assert state.candidates is not None
+    rows = state.flat(candidates, "candidates")
+    if len(rows) != state.rows:
+        raise ValueError(f"candidates must have {state.rows} rows, as ask gave; got {len(rows)}.")
+    found = _compared(state.domain, state.candidates, rows)
+    if not checks.is_traced(found) and not np.all(found.is_in_space):
+        raise ValueError(
+            f"Row {np.argmin(found.is_in_space)} of candidates is outside the space: it is not "
+            "finite, or has a fraction where an integer belongs."
+        )
+    return found
+
+
+@jax.jit
+@numpys_rules()
+def _compared(domain: Domain, asked: jax.Array, rows: jax.Array) -> Edits:
+    """A coordinate that still has its value keeps the digits that the user could not see."""
+    space, rows = domain.space, rows.astype(asked.dtype)
+    allowed = domain.clip(space.snapped(rows))
+    is_in_space = (abs(rows - allowed) <= 8 * jnp.finfo(rows.dtype).eps * abs(allowed)).all(axis=1)
+    if space.kind == "permutation":
+        is_in_space &= (jnp.sort(rows) == jnp.arange(domain.dim)).all(axis=1)
+    edited = (space.values(allowed) != space.values(asked)) & is_in_space[:, None]
+    return Edits(jnp.where(edited, allowed, asked), edited, is_in_space)
 
 
 def flat_derivatives(
@@ -70,7 +105,8 @@ def flat_derivatives(
     if offer.residuals:
         values = jnp.asarray(residuals[0]).reshape(rows, -1)
         slopes = flat("residuals", residuals[1], *values.shape).mT
-        found = Derivatives.of_residuals(values, slopes, jnp)
+        with numpys_rules():
+            found = Derivatives.of_residuals(values, slopes, jnp)
     else:
         found = Derivatives(flat("gradient", gradient, rows))
     if offer.margins:

@@ -12,15 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from evojax_core.core import varying
 from evojax_core.core.context import Context
 from evojax_core.core.derivatives import Offer
 from evojax_core.core.domain import Domain
+from evojax_core.core.dtypes import is_unlimited
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.platform import materialize
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.random import Rng, key_words
 from evojax_core.core.ranking import Scores
 from evojax_core.core.space import Space
 from evojax_core.core.state import State
+from evojax_core.core.told import Edits
 from evojax_core.core.tree import select, take
 
 if TYPE_CHECKING:
@@ -64,9 +68,8 @@ def _bound(algorithm: "Algorithm", domain: Domain) -> "Algorithm":
 
 
 def _context(state: State, part: int) -> Context:
-    unlimited = state.max_evals == jnp.iinfo(state.max_evals.dtype).max
     default = min(EVALS_PER_DIMENSION * state.domain.dim, 2**31 - 1)
-    budget = jnp.where(unlimited, default, state.max_evals)
+    budget = jnp.where(is_unlimited(state.max_evals), default, state.max_evals)
     constrained = state.best_violation is not None
     rng = stream(state, part)
     return Context(
@@ -90,6 +93,8 @@ def has_converged(algorithm: "Algorithm", state: State) -> Any:
 
 
 @partial(jax.jit, static_argnames=("dtype", "constrained", "offer"))
+@numpys_rules()
+@varying.like_its_inputs
 def start(
     algorithm: "Algorithm",
     key: Array,
@@ -119,6 +124,7 @@ def start(
         count=jnp.asarray(algorithm.rows, jnp.int32),
         rows=algorithm.rows,
         candidates=None,
+        sigma_setting=algorithm.sigma_setting(domain, zero),
     )
     if offer is not None:
         state = state.replace(offer=offer, differentiated=jnp.int32(0), njev=zero)
@@ -129,9 +135,23 @@ def start(
     return state.replace(search=algorithm.setup(dataclasses.replace(_context(state, SETUP), x0=x0)))
 
 
+def following_sigma(algorithm: "Algorithm", state: State) -> State:
+    """The state rescaled by any change in the setting `sigma` since it was last used."""
+    setting = _bound(algorithm, state.domain).sigma_setting(state.domain, state.generation)
+    if setting is None:
+        return state
+    if state.sigma_setting is not None:
+        state = state.replace(search=state.search.scaled(setting / state.sigma_setting))
+    return state.replace(sigma_setting=setting)
+
+
 @jax.jit
+@numpys_rules()
+@varying.like_its_inputs
 def ask(algorithm: "Algorithm", state: State) -> tuple[list[Array], State]:
     if state.candidates is None:
+        if state.sigma_setting is not None:
+            state = following_sigma(algorithm, state)
         algorithm, ctx = _bound(algorithm, state.domain), _context(state, PROPOSE)
         x, search = algorithm.propose(state.search, ctx)
         if x.shape != (state.rows, ctx.domain.dim):
@@ -162,15 +182,20 @@ def _counted(algorithm: "Algorithm", state: State, ctx: Context) -> State:
 
 
 @jax.jit
-def tell(algorithm: "Algorithm", state: State, evaluation: Evaluation) -> tuple[None, State]:
+@numpys_rules()
+@varying.like_its_inputs
+def tell(
+    algorithm: "Algorithm", state: State, evaluation: Evaluation, edits: Edits | None
+) -> tuple[None, State]:
     algorithm, x, dtype = _bound(algorithm, state.domain), state.candidates, state.domain.dtype
     assert x is not None
     fitness, violation = materialize(evaluation.value.astype(dtype)), evaluation.violation
+    if edits is not None:
+        x, fitness = edits.rows, jnp.where(edits.is_in_space, fitness, jnp.nan)
     if state.best_violation is not None:
         violation = jnp.zeros_like(fitness) if violation is None else violation.astype(dtype)
-    scores = Scores.from_evaluation(
-        evaluation.replace(value=fitness, violation=violation, derivatives=None), state.active
-    )
+    ranked = evaluation.replace(value=fitness, violation=violation, derivatives=None, aux=None)
+    scores = Scores.from_evaluation(ranked, state.active)
 
     # The first evaluations always give a best, so that `best_f` is the objective at `best_x`.
     leader = materialize(scores.best())
@@ -200,7 +225,14 @@ def tell(algorithm: "Algorithm", state: State, evaluation: Evaluation) -> tuple[
             derivatives = derivatives if slopes is None else derivatives.rescaled(slopes)
             state = state.replace(njev=state.njev + jnp.minimum(state.differentiated, state.count))
         ctx = dataclasses.replace(ctx, derivatives=derivatives)
-    search = algorithm.update(state.search, x, scores, ctx)
+    search = state.search
+    if edits is not None:
+        search = algorithm.with_refined(search, x, dataclasses.replace(ctx, edited=edits.edited))
+    search = algorithm.update(search, x, scores, ctx)
+    if state.sigma_setting is not None and callable(getattr(algorithm, "sigma", None)):
+        # The update has followed a schedule, so `ask` must not take its next value for a change.
+        now, then = (algorithm.sigma_setting(ctx.domain, ctx.generation + i) for i in (0, 1))
+        state = state.replace(sigma_setting=state.sigma_setting / now * then)
     if not algorithm.updates_from_part:
         search = select(state.count == algorithm.wanted(state.search, ctx), search, state.search)
     return None, state.replace(search=search, generation=state.generation + 1)

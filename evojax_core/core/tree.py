@@ -22,16 +22,50 @@ def static(default: Any = dataclasses.MISSING, **metadata: Any) -> Any:
     return dataclasses.field(default=default, metadata={"static": True, **metadata})
 
 
+def optional() -> Any:
+    """Declare a field that is no part of the pytree while it is None.
+
+    A checkpointer such as orbax records even a None, and refuses a tree with other fields than the
+    stored one. So a field that a state has gained since a release must be declared this way.
+    """
+    return dataclasses.field(default=None, metadata={"optional": True})
+
+
 @dataclass_transform(frozen_default=True)
 class Record:
     """Base of states: a frozen dataclass pytree, with no checks."""
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
-        jax.tree_util.register_dataclass(cls)
+        if any(field.metadata.get("optional") for field in dataclasses.fields(cls)):  # type: ignore[arg-type]
+            _register_without_absent_fields(cls)
+        else:
+            jax.tree_util.register_dataclass(cls)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def _register_without_absent_fields(cls: type) -> None:
+    declared = {field.name: field.metadata for field in dataclasses.fields(cls)}
+    fixed = tuple(name for name in declared if declared[name].get("static"))
+    traced = {name: declared[name].get("optional") for name in declared if name not in fixed}
+
+    def flatten(node: Any) -> tuple[list[Any], Any]:
+        names = [
+            n for n, may_lack in traced.items() if not may_lack or getattr(node, n) is not None
+        ]
+        statics = [getattr(node, name) for name in fixed]
+        return [getattr(node, name) for name in names], (tuple(names), tuple(statics))
+
+    def flatten_with_keys(node: Any) -> tuple[list[Any], Any]:
+        children, outline = flatten(node)
+        return list(zip(map(jax.tree_util.GetAttrKey, outline[0]), children)), outline
+
+    def unflatten(outline: Any, children: Any) -> Any:
+        return cls(**dict(zip(outline[0] + fixed, (*children, *outline[1]))))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
 
 def shapes_of(leaves: list[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:

@@ -9,21 +9,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from evojax_core.core import models
+from evojax_core.core.random import is_key
 from evojax_core.core.space import Space, as_rows
+
+
+@dataclasses.dataclass(frozen=True)
+class _Key:
+    """A leaf that is a JAX key. It is carried as its words, which NumPy and files can hold."""
+
+    implementation: str
 
 
 class Unbounded(Space):
     """Pytrees like `params`, starting from `params`.
 
     Float leaves are searched, and keep their dtypes. Other leaves pass through: arrays and
-    integers gain the candidates' axis like the rest, and anything else stays as it is.
+    integers gain the candidates' axis like the rest, and anything else stays as it is. Of a flax
+    or equinox model, only the parameters are searched.
     """
 
     kind = "unbounded"
     params: dataclasses.InitVar[Any]
     searched: list[Any] = dataclasses.field(init=False)
     carried: list[Any] = dataclasses.field(init=False)
-    # For each leaf: a ShapeDtypeStruct if searched, None if carried, or else the leaf itself.
+    # For each leaf: a ShapeDtypeStruct if searched, None or a `_Key` if carried, or else itself.
     layout: tuple[Any, ...] = dataclasses.field(init=False, metadata={"static": True})
     structure: Any = dataclasses.field(init=False, metadata={"static": True})
 
@@ -34,10 +44,15 @@ class Unbounded(Space):
         leaves, structure = jax.tree.flatten(params)
         searched, carried = [], []
         layout: list[Any] = []
-        for leaf in leaves:
-            if not (hasattr(leaf, "dtype") or type(leaf) in (int, float)):
+        for leaf, role in zip(leaves, models.roles(params), strict=True):
+            if role == "static" or not (hasattr(leaf, "dtype") or type(leaf) in (int, float)):
                 layout.append(leaf)
-            elif jnp.issubdtype(getattr(leaf, "dtype", type(leaf)), jnp.floating):
+            elif is_key(leaf):
+                carried.append(jax.random.key_data(leaf))
+                layout.append(_Key(str(jax.random.key_impl(leaf))))
+            elif role == "free" and jnp.issubdtype(
+                getattr(leaf, "dtype", type(leaf)), jnp.floating
+            ):
                 dtype = leaf.dtype if hasattr(leaf, "dtype") else jnp.result_type(float)
                 searched.append(leaf)
                 layout.append(jax.ShapeDtypeStruct(np.shape(leaf), dtype))
@@ -46,7 +61,7 @@ class Unbounded(Space):
                 layout.append(None)
         self._set(searched=searched, carried=carried, layout=tuple(layout), structure=structure)
         if not self.size:
-            raise ValueError("Unbounded needs at least one float leaf to search.")
+            raise ValueError("Unbounded needs at least one float leaf or parameter to search.")
 
     @property
     def _shapes(self) -> list[jax.ShapeDtypeStruct]:
@@ -86,12 +101,18 @@ class Unbounded(Space):
             jnp.broadcast_to(x, flat.shape[:-1] + jnp.shape(x)) for x in self.carried
         ]
 
+    def values(self, flat: Array) -> Array:
+        searched = self.unpack(flat)[: len(self._shapes)]
+        return jnp.concatenate([x.reshape(*flat.shape[:-1], -1) for x in searched], axis=-1)
+
     def assemble(self, arrays: list[Any]) -> Any:
         searched, carried = iter(arrays), iter(arrays[len(self._shapes) :])
 
         def fill(slot: Any) -> Any:
             if isinstance(slot, jax.ShapeDtypeStruct):
                 return next(searched)
+            if isinstance(slot, _Key):
+                return jax.random.wrap_key_data(next(carried), impl=slot.implementation)
             return next(carried) if slot is None else slot
 
         return jax.tree.unflatten(self.structure, [fill(slot) for slot in self.layout])

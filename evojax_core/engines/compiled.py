@@ -17,13 +17,14 @@ from jax import Array, lax
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.platform import when
+from evojax_core.core.state import State
 from evojax_core.engines import blas, compiler, loops
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.programs import Program, program_for
 from evojax_core.tracing import callbacks
 
 if TYPE_CHECKING:
-    from evojax_core.running.step import Job
+    from evojax_core.running.job import Job
 
 _TILE_BYTES, _TILE_RUNS = 2**19, 256
 
@@ -93,6 +94,11 @@ class TracedEngine(Engine):
 
     def conclude(self, tile: Tile, device: Any) -> Report | None:
         return self._report(tile, device, is_halted=True) if _has_carry(tile) else None
+
+    def state(self, tile: Tile) -> State | None:
+        if not _has_carry(tile):
+            return None
+        return self.program.runs.unpack([np.array(np.asarray(a)[0]) for a in tile.carry]).state
 
     def checkpoint(self, tile: Tile) -> dict[str, np.ndarray] | None:
         if not _has_carry(tile):
@@ -164,7 +170,7 @@ def _advance_tile(
     def advance_run(numbers: Array, key: Array, carry: Any) -> Any:
         job, algorithm = program.unflatten(inputs, numbers)
         run = when(fresh > 0, lambda _: job.begin(algorithm, key), program.runs.unpack(carry))
-        run = job.measure(algorithm, loops.advance_until(job, algorithm, run, until), is_halted > 0)
+        run = loops.advance_until(job, algorithm, run, until, is_halted > 0)
         return program.runs.pack(run), program.reports.pack(job.report(algorithm, run))
 
     def advance_slot(slot: Array, slots: Any) -> Any:

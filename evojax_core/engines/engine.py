@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 
 Report = dict[str, np.ndarray]  # by variable, with a row for each run
@@ -31,7 +32,7 @@ class Halt:
 class Tile:
     """Runs that advance together."""
 
-    numbers: np.ndarray  # (runs, leaves): each run's algorithm
+    numbers: np.ndarray  # (runs, leaves): each run's algorithm, and then any swept `args`
     keys: np.ndarray  # (runs, 2): seed and run, the words of `run_key`
     carry: Any = None  # their states, in the engine's own form; None before they begin
     generation: int = 0  # that those still running have reached
@@ -79,6 +80,10 @@ class Engine:
 
     def conclude(self, tile: Tile, device: Any) -> Report | None:
         """The best so far of runs that will not go on, or None if there is none to be had."""
+        raise NotImplementedError
+
+    def state(self, tile: Tile) -> State | None:
+        """Of the tile's first run, in NumPy arrays, unless Ctrl-C has taken it."""
         raise NotImplementedError
 
     def checkpoint(self, tile: Tile) -> dict[str, np.ndarray] | None:

@@ -13,17 +13,19 @@ import numpy as np
 from evojax_core.core import constraints
 from evojax_core.core.derivatives import DENSE_DIM, Offer
 from evojax_core.core.domain import Domain
-from evojax_core.core.evaluation import WrongResult, as_numbers, one_number
+from evojax_core.core.evaluation import WrongResult, as_numbers, one_number, split_aux
 from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
 from evojax_core.core.squares import Squares
 from evojax_core.core.tree import own_copy
 from evojax_core.engines.engine import Halt
+from evojax_core.engines.host_aux import HostAux
 from evojax_core.engines.host_derivatives import HostConstraints, HostDerivatives
 from evojax_core.tracing.precision import precision
 
 # For each candidate, its value and its violation, and then an array if derivatives were wanted of
-# it. It has None while it has not been evaluated.
+# it. Any `HostAux` is fourth, after an array that may be empty. A candidate that has not been
+# evaluated has None.
 Results = list[tuple[Any, ...] | None]
 # It is given a candidate's place and its result, at once, perhaps twice, and from any thread.
 Keep = Callable[[int, tuple[Any, ...]], None]
@@ -54,11 +56,12 @@ class HostFunction:
         """A row of value and violation for each candidate."""
         results: Results = [None] * len(arrays[0])
         self._fill(arrays, results, Halt(), None, 0, None)
-        return np.array(results, float)
+        return np.array([result[:2] for result in results if result], float)
 
     def returned(self, points: list[Any]) -> list[Any]:
         """What the function itself returns at these points, which have the user's structure."""
-        call = _Call(self.marked.fn, self.marked.gradient, self._problem.args).result
+        problem = self._problem
+        call = _Call(self.marked.fn, self.marked.gradient, problem.args, problem.has_aux).result
         if self.marked.vectorized:
             return list(call(jax.tree.map(lambda *leaves: np.array(leaves), *points)))
         return list((self.marked.executor.map if self.marked.executor else map)(call, points))
@@ -101,6 +104,7 @@ class HostFunction:
             marked.fn,
             marked.gradient,
             problem.args,
+            problem.has_aux,
             problem.squares,
             self._constraints,
             derivatives,
@@ -137,6 +141,7 @@ class HostFunction:
         space, rows = self._problem.space, len(arrays[0])
         batch = space.assemble([array.copy() for array in arrays])
         values, slopes = call.result_and_slopes(batch, differentiated > 0)
+        values, aux = split_aux(values) if call.has_aux else (values, None)
         if isinstance(values, list | tuple):  # NumPy would drop the mask of an item
             values = [as_numbers(value, np) for value in values]
         values = as_numbers(np.nan if values is None else values, np)
@@ -148,15 +153,24 @@ class HostFunction:
                 f"A vectorized objective must return shape {shape}, one {each} for each "
                 f"candidate; got {values.shape}."
             )
-        is_plain = not (differentiated or call.squares or self._constraints.bound)
+        is_plain = not (differentiated or call.squares or self._constraints.bound or call.has_aux)
         if is_plain:
             return [(value, 0.0) for value in values.astype(float).tolist()]
 
-        def slopes_of(i: int) -> Any:
-            return jax.tree.map(lambda leaf: leaf[i], slopes, is_leaf=lambda n: type(n) is list)
+        def row_of(tree: Any, i: int) -> Any:
+            def is_column(node: Any) -> bool:
+                return type(node) is list
 
+            return jax.tree.map(lambda leaf: leaf[i], tree, is_leaf=is_column)
+
+        try:
+            auxes = [row_of(aux, i) for i in range(rows)]
+        except (TypeError, IndexError):
+            raise WrongResult(
+                "Each part of a vectorized objective's aux needs an item for each candidate."
+            ) from None
         return [
-            call.read(x, values[i], slopes_of(i), i < differentiated)
+            call.read(x, values[i], row_of(slopes, i), auxes[i], i < differentiated)
             for i, x in enumerate(self._candidates(arrays))
         ]
 
@@ -181,6 +195,7 @@ class _Call(NamedTuple):
     fn: Any
     gradient: Any
     args: tuple[Any, ...]
+    has_aux: bool
     squares: Squares | None = None
     limits: HostConstraints = HostConstraints([], ())
     derivatives: HostDerivatives | None = None
@@ -191,10 +206,12 @@ class _Call(NamedTuple):
         result, slopes = self.result_and_slopes(
             own_copy(x) if is_read_again else x, is_differentiated
         )
-        return self.read(x, result, slopes, is_differentiated)
+        result, aux = split_aux(result) if self.has_aux else (result, None)
+        return self.read(x, result, slopes, aux, is_differentiated)
 
     def result(self, x: Any) -> Any:
-        return self.result_and_slopes(x, False)[0]
+        result = self.result_and_slopes(x, False)[0]
+        return split_aux(result)[0] if self.has_aux else result
 
     def result_and_slopes(self, x: Any, is_differentiated: bool) -> tuple[Any, Any]:
         if self.gradient is True:
@@ -209,7 +226,13 @@ class _Call(NamedTuple):
             return self.fn(own_copy(x), *self.args), self.gradient(x, *self.args)
         return self.fn(x, *self.args), None
 
-    def read(self, x: Any, result: Any, slopes: Any, is_differentiated: bool) -> tuple[Any, ...]:
+    def read(
+        self, x: Any, result: Any, slopes: Any, aux: Any, is_differentiated: bool
+    ) -> tuple[Any, ...]:
+        found = self._numbers(x, result, slopes, is_differentiated)
+        return (*(*found, np.zeros(0))[:3], HostAux.of(aux)) if self.has_aux else found
+
+    def _numbers(self, x: Any, result: Any, slopes: Any, is_differentiated: bool) -> Any:
         violation = self.limits.violation(x)
         if self.squares is None and not is_differentiated:
             return result if isinstance(result, float) else float(one_number(result, np)), violation

@@ -12,19 +12,23 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.auxiliary import HOST_SCALARS, with_named_scalars
 from evojax_core.core.derivatives import Derivatives
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.packing import Packing
 from evojax_core.core.platform import when
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.engines import compiler, devices
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
+from evojax_core.engines.host_aux import HostAux, Places
 from evojax_core.engines.host_function import HostFunction, Keep, Results
 from evojax_core.engines.programs import Program, program_for
 
 if TYPE_CHECKING:
-    from evojax_core.running.step import Job, Run
+    from evojax_core.running.job import Job
+    from evojax_core.running.step import Run
 
 _NO_PHASE = -1
 
@@ -43,7 +47,7 @@ class _Round:
     """A run between `ask` and `tell`. It is replaced as a whole, so Ctrl-C cannot tear it."""
 
     arrays: list[Any]  # the status, the arrays of the candidates, and then the packed run
-    # Of the candidates; or, once a noisy run has stopped, of the samples of its answer.
+    # Of the candidates; or, once the run has stopped, of any samples of its answer.
     results: Results = dataclasses.field(default_factory=list)
     is_told: bool = True  # whether any round came before
 
@@ -58,7 +62,8 @@ class HostEngine(Engine):
     def __init__(self, job: "Job", algorithm: Algorithm, function: HostFunction) -> None:
         self.program = program_for(job, algorithm)
         self.pace, self.report_shapes = self.program.pace_for(job), self.program.report_shapes
-        self._job, self._function = job, function
+        self._job, self._function, self._places = job, function, Places()
+        self._is_measured = job.is_measured(algorithm)
 
     def prepare(self, device: Any) -> None:
         self._steps = self.program.compiled("steps", device, lambda: _Steps(self.program, device))
@@ -74,6 +79,8 @@ class HostEngine(Engine):
                     steps.begin(jax.tree.leaves(self._job), numbers, tile.keys[0]), [], False
                 )
         while True:
+            if steps.is_probe_due(tile.carry.arrays):
+                self._probe(tile)
             status = tile.carry.status
             if status.stop != Stop.running or status.generation >= until:
                 break
@@ -89,6 +96,23 @@ class HostEngine(Engine):
                 break
         tile.generation = until
         return self._report(tile.carry, is_final=status.stop != Stop.running)
+
+    def _probe(self, tile: Tile) -> None:
+        packed, results = tile.carry.arrays[self._steps.offered :], [None]
+        with jax.enable_x64(self.program.x64):
+            answer = jax.device_get(self._steps.report(packed, None)[1])
+        self._sample([array[None] for array in answer], results)  # type: ignore[arg-type]
+        with jax.enable_x64(self.program.x64):
+            packed = self._steps.probed(packed, self._scores(results[0]).astype(self._job.dtype))
+        tile.carry = dataclasses.replace(
+            tile.carry, arrays=tile.carry.arrays[: self._steps.offered] + packed
+        )
+
+    def _scores(self, result: Any) -> np.ndarray:
+        """Its value and its violation, and then the scalars of any aux."""
+        if self._job.aux is None:
+            return np.array(result[:2])
+        return np.hstack([result[:2], self._places.row(result[3].scalars if result[3:] else {})])
 
     def _evaluate(self, tile: Tile, halt: Halt) -> None:
         """Enter the results that the tile's round lacks."""
@@ -107,7 +131,7 @@ class HostEngine(Engine):
         )
 
     def _sample(self, copies: list[np.ndarray], results: Results) -> None:
-        """Enter the results that the measurement of a noisy answer lacks."""
+        """Enter the results that the measurement of an answer lacks."""
         self._function.fill(copies, results, Halt())
 
     def _told(self, asked: _Round, results: Any) -> _Round:
@@ -118,9 +142,12 @@ class HostEngine(Engine):
         scores, derivatives = steps.parts(table)
         with np.errstate(over="ignore"), jax.enable_x64(self.program.x64):
             table[0] = len(results)
-            scores[: len(results)] = [result[:2] for result in results] or 0
+            if self._job.aux is None:
+                scores[: len(results)] = [result[:2] for result in results] or 0
+            else:
+                scores[: len(results)] = list(map(self._scores, results)) or 0
             for row, result in zip(derivatives, results):
-                row[:] = result[2] if result[2:] else 0
+                row[:] = result[2] if result[2:] and len(result[2]) else 0
             return _Round(steps.exchange(asked.status.phase)(asked.arrays[steps.offered :], table))
 
     def conclude(self, tile: Tile, device: Any) -> Report | None:
@@ -146,30 +173,44 @@ class HostEngine(Engine):
                 return jax.device_get(self._steps.report(last.arrays[self._steps.offered :], mean))
 
         report, answer, samples = reported(None)
-        if self._job.noisy and is_final:
+        if self._is_measured and is_final and samples:
             is_running = report["stop"] == Stop.running
             last.results = (
                 last.results if last.results and not is_running else [None] * int(samples)
             )
             copies = [np.repeat(array[None], samples, axis=0) for array in answer]
             self._sample(copies, last.results)
-            scores = [result[:2] for result in last.results if result]
-            report = reported(np.mean(scores, axis=0, dtype=self._job.dtype))[0]
-        return {name: values[None] for name, values in report.items()}
+            scores = np.mean(list(map(self._scores, last.results)), axis=0, dtype=self._job.dtype)
+            report = reported(scores)[0]
+        report = with_named_scalars(report, self._places.names)
+        return jax.tree.map(lambda values: values[None], report)
+
+    def state(self, tile: Tile) -> State:
+        return self._steps.state(tile.carry.arrays)
 
     def checkpoint(self, tile: Tile) -> dict[str, np.ndarray] | None:
         if tile.carry is None or not (tile.carry.is_told or any(tile.carry.results)):
             return None  # so that a function which fails at once leaves the folder free
-        paid = np.zeros((len(tile.carry.results), 3 + self._steps.width))
+        width = 3 + self._steps.width
+        paid = np.zeros((len(tile.carry.results), width + self._steps.scalars))
         for row, result in zip(paid, tile.carry.results):
-            numbers: Any = [] if result is None else np.hstack([1, *result])
+            numbers: Any = [] if result is None else np.hstack([1, *result[:3]])
             row[: len(numbers)] = numbers
-        return numbered(tile.carry.arrays) | {"paid": paid}
+            row[width:] = 0 if result is None else self._scores(result)[2:]
+        names = {"aux_names": np.array(self._places.names, str)} if self._steps.scalars else {}
+        return numbered(tile.carry.arrays) | {"paid": paid} | names
 
     def restored(self, arrays: dict[str, np.ndarray], runs: int) -> Any:
         self.prepare(devices.local_devices()[0])
-        carry, paid = unnumbered(arrays, self._steps.shapes), arrays.get("paid", ())
-        return carry and _Round(carry, [(*row[1:3], row[3:]) if row[0] else None for row in paid])
+        carry, width = unnumbered(arrays, self._steps.shapes), 3 + self._steps.width
+        if not carry or not self._places.adopt(list(map(str, arrays.get("aux_names", ())))):
+            return None
+
+        def result(row: np.ndarray) -> tuple[Any, ...]:
+            aux = [HostAux.stored(self._places.scalars(row[width:]))] * bool(self._steps.scalars)
+            return *row[1:3], row[3:width], *aux
+
+        return _Round(carry, [result(row) if row[0] else None for row in arrays.get("paid", ())])
 
 
 class _Steps:
@@ -179,19 +220,31 @@ class _Steps:
         self._program, self._differentiated = program, program.differentiated_rows
         given = program.inputs, program.numbers, jax.ShapeDtypeStruct((2,), np.uint32)
         offer, whole = jax.eval_shape(self._first, *given)
+        self.scalars = 0 if whole[2].aux is None else HOST_SCALARS
         self.offered, self._packing = len(offer), Packing(whole)
         self.shapes = offer + self._packing.shapes
         self.flat_candidates = self._packing.reader(lambda whole: whole[2].state.candidates)
+        self._probes = whole[2].probes and self._packing.reader(lambda w: w[2].probes.is_due)
         state = whole[2].state
         self._rows, self.has_phases = state.rows, offer[0].size == len(_Status._fields)
         self.width = sum(map(math.prod, _derivative_shapes(state).values()))
-        # How many results there are, then their values and violations, and then any derivatives.
-        size = 1 + 2 * self._rows + self._differentiated * self.width
+        # How many results there are, then their `_scores`, and then any derivatives.
+        size = 1 + (2 + self.scalars) * self._rows + self._differentiated * self.width
         self.table = jax.ShapeDtypeStruct((size,), program.numbers.dtype)
         self._device, self._exchanges = device, dict[int, Any]()
         begin = jax.jit(self._begin).lower(*given)
         self.begin = compiler.compile_for(device, begin, program.step_bytes)
-        self.report, self.amended = jax.jit(self._report), jax.jit(self._amended)
+        self.report, self.amended, self.probed = (
+            jax.jit(numpys_rules()(function))
+            for function in (self._report, self._amended, self._probed)
+        )
+
+    def is_probe_due(self, arrays: list[Any]) -> bool:
+        return bool(self._probes and self._probes(arrays[self.offered :]))
+
+    def state(self, arrays: list[Any]) -> State:
+        """Of a round, whose candidates are then dropped."""
+        return self._packing.unpack(list(map(np.array, arrays[self.offered :])))[2].state
 
     def exchange(self, phase: int) -> Any:
         """A phase is compiled when a run reaches it, which one on a small budget may never do."""
@@ -209,8 +262,9 @@ class _Steps:
 
     def parts(self, table: Any) -> tuple[Any, Any]:
         """Its scores and its derivatives, each with a row for each candidate."""
-        scores, derivatives = table[1 : 1 + 2 * self._rows], table[1 + 2 * self._rows :]
-        return scores.reshape(-1, 2), derivatives.reshape(self._differentiated, self.width)
+        end = 1 + (2 + self.scalars) * self._rows
+        scores, derivatives = table[1:end], table[end:]
+        return scores.reshape(self._rows, -1), derivatives.reshape(self._differentiated, self.width)
 
     def _ask(
         self, inputs: list[Array], numbers: Array, run: "Run", phase: int
@@ -245,7 +299,7 @@ class _Steps:
         job, algorithm = self._program.unflatten(inputs, numbers)
         run = run.replace(state=run.state.replace(count=table[0].astype(jnp.int32)))
         scores, derivatives = self.parts(table)
-        evaluation = _evaluation(job, scores.T)
+        evaluation = _evaluation(job, scores)
         if job.offer is not None:
             evaluation = evaluation.replace(derivatives=_derivatives(derivatives, run.state))
         algorithm = algorithm.only_in(phase)
@@ -272,16 +326,22 @@ class _Steps:
         whole = jax.tree.leaves(job), numbers, run
         return self._offered(job, algorithm, run, None) + self._packing.pack(whole)
 
+    def _probed(self, packed: list[Array], scores: Array) -> list[Array]:
+        inputs, numbers, run = self._packing.unpack(packed)
+        job, _ = self._program.unflatten(inputs, numbers)
+        return self._packing.pack((inputs, numbers, job.with_probe(run, _evaluation(job, scores))))
+
     def _report(self, packed: list[Array], mean: Array | None) -> tuple[Any, list[Array], Any]:
         inputs, numbers, run = self._packing.unpack(packed)
         job, algorithm = self._program.unflatten(inputs, numbers)
-        run = run if mean is None else job.with_measurement(run, _evaluation(job, mean))
+        run = run if mean is None else job.with_measurement(algorithm, run, _evaluation(job, mean))
         answer = job.space.unpack(job.answer(algorithm, run))
-        return job.report(algorithm, run), answer, job.final_samples
+        return job.report(algorithm, run), answer, job.final_samples(algorithm)
 
 
-def _evaluation(job: "Job", table: Array) -> Evaluation:
-    return Evaluation(table[0], table[1] if job.constrained else None)
+def _evaluation(job: "Job", scores: Array) -> Evaluation:
+    aux = None if job.aux is None else [scores[..., 2:]]
+    return Evaluation(scores[..., 0], scores[..., 1] if job.constrained else None, aux=aux)
 
 
 def _derivative_shapes(state: State) -> dict[str, tuple[int, ...]]:

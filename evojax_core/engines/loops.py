@@ -4,21 +4,25 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from evojax_core.core import varying
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.domain import Domain
 from evojax_core.core.stop import Stop
 from evojax_core.core.tree import select
 
 if TYPE_CHECKING:
-    from evojax_core.running.step import Job, Run
+    from evojax_core.running.job import Job
+    from evojax_core.running.step import Run
 
 BLOCK, _UNROLLED = 32, 4
 
 
-def advance_until(job: "Job", algorithm: Algorithm, run: "Run", until: Any) -> "Run":
-    """A CPU's loop: step until the run stops or has had `until` generations."""
+def advance_until(
+    job: "Job", algorithm: Algorithm, run: "Run", until: Any, is_halted: Any = False
+) -> "Run":
+    """A CPU's loop: step until the run stops or has had `until` generations, and then measure."""
     assert job.objective is not None
     pads = job.mesh is None and job.space.size in algorithm.padded_dims
     loop = partial(job.objective.rewriting.while_loop, row_length=job.space.size if pads else None)
@@ -30,16 +34,23 @@ def advance_until(job: "Job", algorithm: Algorithm, run: "Run", until: Any) -> "
         return loop(partial(going, until=until), partial(job.step, algorithm), run)
 
     if job.recorder is None:
-        return steps(run, until)
+        return job.measure(algorithm, steps(run, until), is_halted)
 
     # The inner loop is the same with or without a history, and so are its bits.
     def to_next_mark(run: "Run") -> "Run":
         assert job.recorder is not None and run.log is not None
         mark = jnp.maximum(job.recorder.marks[run.log.cursor], run.state.generation)
         paused = steps(run.replace(log=None), jnp.minimum(until - 1, mark) + 1)
-        return job.note(algorithm, paused.replace(log=run.log))
+        run = job.note(algorithm, paused.replace(log=run.log))
+        return run if run.probes is None else job.measure(algorithm, run, is_halted)
 
-    return lax.while_loop(partial(going, until=until), to_next_mark, run)
+    if run.probes is None:
+        run = varying.while_loop(partial(going, until=until), to_next_mark, run)
+        return job.measure(algorithm, run, is_halted)
+    # The probes and the measurement share one copy of the objective, which is quicker to compile.
+    return varying.while_loop(
+        lambda run: going(run, until) | job.is_unmeasured(run, is_halted), to_next_mark, run
+    )
 
 
 def block_length(job: "Job") -> int:
@@ -57,17 +68,20 @@ def take_steps(
     steps: int,
     may_stop: bool = True,
     shared: tuple[Array, Array] | None = None,
+    is_loopless: bool = False,
 ) -> "Run":
     """An accelerator's loop, which has no test. A run that stops keeps its results.
 
     `shared` is the run's key and the steps that it has taken. If `vmap` does not map over those
-    two, the random numbers are drawn once for all its runs.
+    two, the random numbers are drawn once for all its runs. For `is_loopless`, see `Job.measure`.
     """
     # Such a run's best point is looked up once, after the loop. That saves a pass over the
     # candidates in each step.
     defers_best = algorithm.keeps_best and job.revision is None and steps > 1
+    defers_best &= job.aux is None and job.resumed is None
     # Holding a search still takes a pass over it too, and matters only if it is read again.
-    reads_search = defers_best or job.noisy or job.recorder is not None
+    reads_search = defers_best or job.is_measured(algorithm) or job.recorder is not None
+    reads_search |= shared is None  # a single run hands on its state
     # Under `vmap` each run has a copy of the domain. Sampling from one that all share needs fewer
     # arrays in memory, but XLA fuses the steps of a population better with the copies.
     has_population = algorithm.survivors(run.state.search) is not None
@@ -92,9 +106,10 @@ def take_steps(
             domain=run.state.domain,
         )
         # Noting a stopped run again only repeats its last entry.
-        return job.note(algorithm, new.replace(state=state, log=run.log))
+        noted = job.note(algorithm, new.replace(state=state, log=run.log))
+        return job.probe(algorithm, noted, is_loopless)
 
-    run = lax.fori_loop(0, steps, guarded, run, unroll=unroll)
+    run = varying.fori_loop(0, steps, guarded, run, unroll=unroll)
     if not defers_best:
         return run
     survivors = algorithm.survivors(run.state.search)

@@ -11,6 +11,7 @@ from jax import Array
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.packing import Packing
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.tree import shapes_of, size_in_bytes
 from evojax_core.engines import devices
 from evojax_core.engines.engine import Pace
@@ -19,7 +20,7 @@ from evojax_core.tracing.memo import Memo
 from evojax_core.tracing.precision import precision
 
 if TYPE_CHECKING:
-    from evojax_core.running.step import Job
+    from evojax_core.running.job import Job
 
 T = TypeVar("T")
 _HASHED_NUMBERS = 2**16  # hashing more takes longer than learning a pace again
@@ -33,7 +34,8 @@ class Program:
     def __init__(self, job: Any, job_shapes: Any, algorithm: Any, dtype: np.dtype, x64: bool):
         self._job, self._algorithm = job, algorithm
         self.inputs = list(job_shapes)
-        self.numbers = jax.ShapeDtypeStruct((algorithm.num_leaves,), dtype)
+        swept = job.unflatten(self.inputs).swept
+        self.numbers = jax.ShapeDtypeStruct((algorithm.num_leaves + len(swept),), dtype)
         self.x64 = x64
         self._compiled: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
@@ -59,12 +61,17 @@ class Program:
             self.step_bytes += self.differentiated_rows * offer.numbers * dtype.itemsize
 
     def unflatten(self, inputs: list[Array], numbers: Array) -> tuple["Job", Algorithm]:
-        return self._job.unflatten(inputs), self._algorithm.unflatten(list(numbers))
+        job, own = self._job.unflatten(inputs), self._algorithm.num_leaves
+        if job.swept:
+            types = [job.objective.args[i].dtype for i in job.swept]
+            values = map(jnp.asarray, numbers[own:], types)
+            job = job.replace(objective=job.objective.with_args(dict(zip(job.swept, values))))
+        return job, self._algorithm.unflatten(list(numbers[:own]))
 
     def pace_for(self, job: "Job", width: int = 0) -> Pace:
         """A pace is kept only for the same data and `width` of tile, as others may be slower."""
         data = jax.tree.leaves((job.objective, job.space))
-        is_hidden = job.objective is None or job.objective.trace.asks_python()
+        is_hidden = job.objective is None or job.swept or job.objective.trace.asks_python()
         if is_hidden or sum(map(np.size, data)) > _HASHED_NUMBERS:
             return Pace()
         return self._paces.get((digest(data), width), Pace)
@@ -74,7 +81,7 @@ class Program:
         # A lock for each, so that several devices compile at once.
         with self._locks.setdefault((purpose, device), threading.Lock()):
             if (purpose, device) not in self._compiled:
-                with jax.enable_x64(self.x64), jax.default_device(device):
+                with jax.enable_x64(self.x64), jax.default_device(device), numpys_rules():
                     self._compiled[purpose, device] = build()
             return self._compiled[purpose, device]
 

@@ -12,13 +12,14 @@ import numpy as np
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.dtypes import limit
 from evojax_core.engines.engine import Halt, Tile
+from evojax_core.engines.host_aux import HostAux, averaged
 from evojax_core.engines.host_function import HostFunction, Keep, Results
 from evojax_core.engines.hosted import HostEngine, _Round
 from evojax_core.storage.evaluations import EvaluationLog, Key, Stage
 from evojax_core.tracing.identity import digest
 
 if TYPE_CHECKING:
-    from evojax_core.running.step import Job
+    from evojax_core.running.job import Job
 
 MOST_BYTES = 2**28  # of evaluations in memory
 _BYTES_OF_A_RESULT = 120
@@ -40,11 +41,11 @@ class Trail:
             self._batches.clear()
             return
         if self._batches and len((last := self._batches[-1])[1][0] or ()) > 2:
-            self._batches[-1] = last[0], [result and result[:2] for result in last[1]]
+            self._batches[-1] = last[0], [result and _lightened(result) for result in last[1]]
         self._batches.append(([array.copy() for array in arrays], results))
 
-    def read(self, n: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first `n` points as flat rows in the user's units, and their two scores."""
+    def read(self, n: int) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        """The first `n` points as flat rows in the user's units, their two scores, and any aux."""
         if self._bytes > MOST_BYTES:
             raise MemoryError(
                 f"The evaluations were not kept, as they take over {MOST_BYTES // 2**20} MiB. "
@@ -53,7 +54,8 @@ class Trail:
         x = np.vstack([flat_values(arrays, self._size) for arrays, _ in self._batches])
         results = [result for _, batch in self._batches for result in batch]
         scores = np.array([result[:2] for result in results if result], float).reshape(-1, 2)
-        return x[[result is not None for result in results]][:n], scores[:n]
+        aux = [result[3].scalars for result in results if result and result[3:]]
+        return x[[result is not None for result in results]][:n], scores[:n], aux[:n]
 
 
 class RecordingEngine(HostEngine):
@@ -70,7 +72,9 @@ class RecordingEngine(HostEngine):
         self._dtype = job.limits.max_evals.dtype
         if stages:
             job = job.replace(limits=job.limits.replace(max_evals=self._limit(stages[0])))
-        self._max_evals, self._reached = job.limits.max_evals, 0
+        self._max_evals, self._reached, self._probes = job.limits.max_evals, 0, 0
+        self.aux: Any = None  # of the answer, whole
+        self._best: tuple[Any, ...] | None = None
         super().__init__(job, algorithm, function)
 
     def _limit(self, stage: Stage) -> Any:
@@ -84,14 +88,35 @@ class RecordingEngine(HostEngine):
         asked = tile.carry
         arrays, asked.results = self._candidates(asked), asked.results or [None] * asked.status.size
         self.trail.add(arrays, asked.results)
-        self._fill(asked, arrays, halt, keep)
+        try:
+            self._fill(asked, arrays, halt, keep)
+        finally:
+            self._keep_best_aux(asked.results)
+
+    def _keep_best_aux(self, results: Results) -> None:
+        """The program sees only the scalars, so the best candidate is picked here a second time."""
+        for result in results if self._job.aux is not None else ():
+            if result is None:
+                continue
+            with np.errstate(over="ignore"):
+                value, violation = np.array(result[:2], self._job.dtype)
+            is_sound = np.isfinite(value) and not np.isnan(violation)
+            rank = (violation, self._job.sign * value) if is_sound else (np.inf, np.inf)
+            if self._best is None or rank < self._best:
+                self._best, self.aux = rank, result[3].whole
+
+    def _probe(self, tile: Tile) -> None:
+        super()._probe(tile)
+        self._probes += 1
 
     def _recall(self, tile: Tile, log: EvaluationLog) -> Keep:
         """Give the tile's round its stored results. What this returns stores the others."""
         first = self._reached
         rows = self._steps.flat_candidates(tile.carry.arrays[self._steps.offered :])
         # A budget changes before the generation that the old one would have cut short or ended.
-        while self._stages and first + tile.carry.status.size >= self._stages[0].after:
+        while (
+            self._stages and first + self._probes + tile.carry.status.size >= self._stages[0].after
+        ):
             self._max_evals = self._limit(self._stages.pop(0))
             tile.carry = self._amended(tile.carry, rows)
         keys: list[Key] = list(range(first, first + tile.carry.status.size))
@@ -119,6 +144,10 @@ class RecordingEngine(HostEngine):
             keep = self._keeper(log, keys, copies, None)
         self.trail.add(copies, results)
         self._function.fill(copies, results, Halt(), keep=keep)
+        if self._job.aux is not None and self._job.noisy:
+            self.aux = averaged([result[3].whole for result in results if result])
+        else:
+            self._keep_best_aux(results)
 
     def _keeper(
         self, log: EvaluationLog, keys: list[Key], arrays: list[np.ndarray], rows: np.ndarray | None
@@ -129,8 +158,10 @@ class RecordingEngine(HostEngine):
             entry = {"x": values[i].tolist(), "fun": result[0], "violation": result[1]}
             if rows is not None and not np.array_equal(rows[i], values[i]):
                 entry["row"] = rows[i].tolist()
-            if result[2:]:
+            if result[2:] and len(result[2]):
                 entry["derivatives"] = result[2].tolist()
+            if result[3:]:
+                entry["aux"] = result[3].scalars
             log.append(keys[i], entry)
 
         return keep
@@ -144,5 +175,10 @@ def flat_values(arrays: list[np.ndarray], size: int) -> np.ndarray:
 def _result(entry: dict[str, Any] | None) -> tuple[Any, ...] | None:
     if entry is None:
         return None
-    derivatives = [np.array(entry["derivatives"])] if "derivatives" in entry else []
-    return entry["fun"], entry["violation"], *derivatives
+    found = entry["fun"], entry["violation"], np.array(entry.get("derivatives", ()))
+    return (*found, HostAux.stored(entry["aux"])) if "aux" in entry else found
+
+
+def _lightened(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Without its derivatives, and with only the scalars of its aux."""
+    return (*result[:2], (), HostAux(None, result[3].scalars)) if result[3:] else result[:2]

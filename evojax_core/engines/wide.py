@@ -24,7 +24,7 @@ from evojax_core.engines.lanes import Layout, milestones
 from evojax_core.engines.programs import Program
 
 if TYPE_CHECKING:
-    from evojax_core.running.step import Job
+    from evojax_core.running.job import Job
 
 _TILE_RUNS = 2**14
 _WORKING_COPIES = 8  # of a run's state, as an allowance for a step's temporaries

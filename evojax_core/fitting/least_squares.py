@@ -48,6 +48,7 @@ def least_squares(
     loss: str = "linear",
     f_scale: float = 1.0,
     constraints: Any = None,
+    has_aux: bool = False,
     x0: Any = None,
     **options: Any,
 ) -> Fit:
@@ -67,6 +68,7 @@ def least_squares(
         loss: "linear", or a robust loss: "soft_l1", "huber", "cauchy" or "arctan".
         f_scale: The size of a weighted residual beyond which a robust loss takes it for an outlier.
         constraints: As for `minimize`.
+        has_aux: Whether `residuals` returns the pair `(residuals, aux)`.
         x0: A start point, or several.
         **options: The others of `minimize`, such as `seed`, `max_evals` and `max_time`.
 
@@ -76,7 +78,8 @@ def least_squares(
     for name in options.keys() & _REMEDIES:
         raise TypeError(f"least_squares takes no {name}. {_REMEDIES[name]}")
     squares = Squares(weights, loss, f_scale, absolute_sigma)
-    problem = Problem(residuals, _space(bounds, x0), args, constraints, squares=squares)
+    space = _space(bounds, x0)
+    problem = Problem(residuals, space, args, constraints, squares=squares, has_aux=has_aux)
     if problem.space.kind not in ("box", "unbounded"):
         raise TypeError("least_squares needs real parameters. For bits or orders, use minimize.")
     rules = {name: options[name] for name in options.keys() & vars(Budget()).keys()}
@@ -101,6 +104,7 @@ _REMEDIES = {
     "p0": "Give x0.",
     "max_nfev": "Give max_evals.",
     "method": "It chooses by itself, or takes an algorithm such as LevenbergMarquardt().",
+    "carry": "A fit's residuals depend on its parameters alone.",
     "maximize": "A sum of squares is minimised.",
     "noisy": "That is for a function that is random in each call. Noisy data need no option.",
 }

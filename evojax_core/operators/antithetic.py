@@ -1,6 +1,7 @@
 """Mirrored sampling. A population is all the forward steps, then all the backward ones."""
 
 import math
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -21,6 +22,28 @@ def mirrored(centre: Array, steps: Array) -> Array:
 def pair_differences(values: Array) -> Array:
     forward, backward = values.reshape(2, -1)
     return forward - backward
+
+
+class Draws(NamedTuple):
+    """A generation's normal draws. If they are mirrored, only the forward half is held."""
+
+    z: Array
+    is_mirrored: bool
+
+    @property
+    def every(self) -> Array:
+        return jnp.concatenate([self.z, -self.z]) if self.is_mirrored else self.z
+
+    def odd(self, weights: Array) -> Array:
+        """The candidates' weights as weights on `z`, for a term that changes sign with a draw."""
+        return pair_differences(weights) if self.is_mirrored else weights
+
+    def even(self, weights: Array) -> Array:
+        """The same, for a term that does not."""
+        return weights.reshape(2, -1).sum(axis=0) if self.is_mirrored else weights
+
+    def for_each_candidate(self, even_terms: Array) -> Array:
+        return jnp.tile(even_terms, 1 + self.is_mirrored)
 
 
 def weighted_sum(weights: Array, rows: Array) -> Array:

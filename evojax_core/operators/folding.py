@@ -19,14 +19,20 @@ def _margin(domain: Domain) -> Array:
     return _MARGIN * jnp.minimum(domain.width, _WIDEST * nearest)
 
 
-def fold(y: Array, domain: Domain) -> Array:
-    if not domain.bounded:
-        return y
+def _reflected(y: Array, domain: Domain) -> tuple[Array, ...]:
+    """`y` mirrored into the box and its margins; whether that turned it round; and those limits."""
     margin = jnp.where(domain.width > 0, _margin(domain), _MARGIN)
     low, high = domain.lower - margin, domain.upper + margin
     period = 2 * (high - low)
     y -= period * jnp.round((y - (low + high) / 2) / period)
-    y = jnp.where(y < low, 2 * low - y, jnp.where(y > high, 2 * high - y, y))
+    within = jnp.where(y < low, 2 * low - y, jnp.where(y > high, 2 * high - y, y))
+    return within, (y < low) | (y > high), low, high, margin
+
+
+def fold(y: Array, domain: Domain) -> Array:
+    if not domain.bounded:
+        return y
+    y, _, low, high, margin = _reflected(y, domain)
     is_low = y - low < high - y
     gap = jnp.where(is_low, y - low, high - y)
     inset = gap * (gap / (4 * margin))
@@ -42,3 +48,11 @@ def unfold(x: Array, domain: Domain) -> Array:
     above, below = x - domain.lower, domain.upper - x
     y = jnp.where(above < margin, domain.lower - margin + 2 * jnp.sqrt(margin * above), x)
     return jnp.where(below < margin, domain.upper + margin - 2 * jnp.sqrt(margin * below), y)
+
+
+def steps_to(x: Array, centre: Array, domain: Domain) -> Array:
+    """Short steps from an unfolded `centre` to points that fold to `x`."""
+    if not domain.bounded:
+        return x - centre
+    within, is_turned, *_ = _reflected(centre, domain)
+    return jnp.where(is_turned, -1, 1) * (unfold(x, domain) - within)

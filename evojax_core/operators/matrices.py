@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
+from evojax_core.core import varying
 from evojax_core.core.platform import by_platform, materialize
 from evojax_core.core.tree import matmul
 
@@ -59,7 +60,7 @@ def _by_elimination(matrix: Array, v: Array) -> tuple[Array, Array]:
         return jnp.where(row == k, pivot, table - jnp.where(row > k, pivot[:n, None], 0) * pivot)
 
     table = _in_whole_vectors(jnp.hstack([matrix, v[:, None]]))
-    table = lax.fori_loop(jnp.int32(0), jnp.int32(n), eliminate, table)
+    table = varying.fori_loop(jnp.int32(0), jnp.int32(n), eliminate, table)
     return jnp.triu(table[:, :n]).T, table[:, n]
 
 
@@ -104,9 +105,9 @@ def _by_gauss_jordan(matrix: Array, v: Array) -> Array:
         )
         return jnp.where(row == k, pivot, table - column * pivot)
 
-    return lax.fori_loop(jnp.int32(0), jnp.int32(n), eliminate, jnp.hstack([matrix, v[:, None]]))[
-        :, n
-    ]
+    return varying.fori_loop(
+        jnp.int32(0), jnp.int32(n), eliminate, jnp.hstack([matrix, v[:, None]])
+    )[:, n]
 
 
 def thin_qr(tall: Array) -> tuple[Array, Array]:
@@ -130,9 +131,9 @@ def _by_reflections(tall: Array) -> tuple[Array, Array]:
         normal = jnp.where(rest > 0, jnp.where(row == j, head, below) / jnp.sqrt(head**2 + rest), 0)
         return reflect(normal, matrix), normal
 
-    cleared, normals = lax.scan(clear_column, tall, jnp.arange(k))
+    cleared, normals = varying.scan(clear_column, tall, jnp.arange(k))
     identity = jnp.eye(n, k, dtype=tall.dtype)
-    basis, _ = lax.scan(
+    basis, _ = varying.scan(
         lambda q, normal: (reflect(normal, q), None), identity, normals, reverse=True
     )
     return basis, jnp.triu(cleared[:k])

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-from jax import Array, lax
+from jax import Array
 
+from evojax_core.core import varying
 from evojax_core.core.platform import by_platform, can_target_accelerator, most_of_any_run
 
 T = TypeVar("T")
@@ -40,4 +41,4 @@ def in_turn(compute: Callable[[Array], T], count: Any, blank: T) -> T:
         return jax.tree.map(lambda column, new: column.at[i].set(new), results, compute(i))
 
     # JAX refuses an `io_callback` in a loop whose length differs among the runs of a `vmap`.
-    return lax.fori_loop(0, most_of_any_run(count), enter, blank)
+    return varying.fori_loop(0, most_of_any_run(count), enter, blank)

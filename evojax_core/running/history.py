@@ -9,6 +9,7 @@ from jax import Array
 
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Survivors
+from evojax_core.core.auxiliary import BEST_AUX, MEAN_AUX
 from evojax_core.core.settings import Settings, count
 from evojax_core.core.state import State
 from evojax_core.core.tree import Record, static
@@ -72,7 +73,8 @@ def as_history(history: Any) -> History | None:
 
 
 class Log(Record):
-    curves: Array  # (marks, CURVES)
+    # (marks, CURVES). Any scalars of aux follow `best_f` for the answer, and `spread` as means.
+    curves: Array
     evals: Array
     population: Array | None
     cursor: Array  # the mark that the run is heading for
@@ -90,22 +92,47 @@ class Recorder(Record):
         padded = np.pad(marks, (0, -len(marks) % _ROOM), mode="edge")
         return Recorder(padded.astype(np.int32), shots.astype(np.int32))  # type: ignore[arg-type]
 
-    def blank(self, state: State, members: Survivors) -> Log:
-        x = members.x
+    def blank(self, state: State, members: Survivors, aux: Array | None) -> Log:
+        x, scalars = members.x, 0 if aux is None else len(aux)
         # One more slot takes the generations after the last snapshot.
         shots = jnp.zeros((len(self.shots) + 1, *x.shape), x.dtype) if len(self.shots) else None
-        curves = jnp.zeros((len(self.marks), len(CURVES)), x.dtype)
-        evals, zero = jnp.zeros_like(state.nfev, shape=len(self.marks)), jnp.int32(0)
-        return Log(curves, evals, shots, zero, zero)
+        curves = jnp.full((len(self.marks), len(CURVES) + 2 * scalars), jnp.nan, x.dtype)
+        evals = jnp.zeros_like(state.nfev, shape=len(self.marks))
+        # A run that goes on from a state has no entries for its past.
+        first = jnp.minimum(jnp.sum(self.marks < state.generation), len(self.marks) - 1)
+        return Log(curves, evals, shots, *[first.astype(jnp.int32)] * 2)
 
-    def note(self, log: Log, state: State, members: Survivors, sign: float) -> Log:
+    @staticmethod
+    def entry(value: Array, is_feasible: Array, aux: Array | None) -> Array:
+        """What is recorded of the answer."""
+        return jnp.hstack([jnp.where(is_feasible, value, jnp.nan), *([] if aux is None else [aux])])
+
+    def last_answer(self, log: Log) -> Array:
+        return log.curves[log.written, : _answer_columns(log)]
+
+    def with_last_answer(self, log: Log, entry: Array) -> Log:
+        return log.replace(curves=log.curves.at[log.written, : len(entry)].set(entry))
+
+    def is_at_mark(self, log: Log, state: State) -> Array:
+        return state.generation > self.marks[log.cursor]
+
+    def note(
+        self,
+        log: Log,
+        state: State,
+        members: Survivors,
+        sign: float,
+        evals: Array,
+        answer: Array,
+        mean_aux: Array | None,
+    ) -> Log:
         """Enter the state under the next mark. Later states overwrite it until that is reached."""
         x, scores, active = members.x, members.scores, members.active
         mean, std = _moments(scores.value, active & jnp.isfinite(scores.value))
         width = jnp.broadcast_to(state.domain.width, x.shape[1])
         relative = _moments(x, active[:, None])[1] / jnp.where(width > 0, width, jnp.inf)
         spread = jnp.sqrt(jnp.sum(relative**2) / jnp.maximum(jnp.sum(width > 0), 1))
-        best = jnp.where(state.best.feasible, state.best_f, jnp.nan)
+        row = [answer, sign * mean, std, spread, *([] if mean_aux is None else [mean_aux])]
 
         at, population = log.cursor, log.population
         if population is not None:
@@ -113,21 +140,42 @@ class Recorder(Record):
             slot = jnp.sum(self.shots < self.marks[at])
             population = population.at[slot].set(jnp.where(active[:, None], values, jnp.nan))
         return Log(
-            log.curves.at[at].set(jnp.stack([sign * best, sign * mean, std, spread])),
-            log.evals.at[at].set(state.nfev),
+            log.curves.at[at].set(jnp.hstack(row)),
+            log.evals.at[at].set(evals),
             population,
-            jnp.minimum(at + (state.generation > self.marks[at]), len(self.marks) - 1),
+            jnp.minimum(at + self.is_at_mark(log, state), len(self.marks) - 1),
             at,
         )
 
-    def read(self, log: Log) -> dict[str, Array]:
-        """The entries by name. A run that has stopped keeps its last values."""
-        held = jnp.minimum(jnp.arange(len(self.marks)), log.written)
-        entries = dict(zip(CURVES, log.curves[held].T), evals=log.evals[held])
+    def read(self, log: Log, final: Any, has_aux: bool) -> dict[str, Array]:
+        """The entries by name. A run that has stopped keeps its last values.
+
+        `final` may say that the answer has been measured, in which generation, its `entry`, and
+        the evaluations by then.
+        """
+        held, n = jnp.minimum(jnp.arange(len(self.marks)), log.written), _answer_columns(log)
+        answers, others, evals = log.curves[held, :n], log.curves[held, n:], log.evals[held]
+        if final is not None:
+            is_measured, generation, *measured = final
+            is_last = is_measured & (self.marks >= generation)
+            answers = jnp.where(is_last[:, None], measured[0], answers)
+            evals = jnp.where(is_last, measured[1], evals)
+        entries = dict(zip(CURVES, [answers[:, 0], *others.T]), evals=evals)
+        if has_aux:
+            entries |= {BEST_AUX: answers[:, 1:], MEAN_AUX: others[:, len(CURVES) - 1 :]}
         if log.population is not None:
             last = jnp.sum(self.shots < self.marks[log.written])
             entries["population"] = log.population[jnp.minimum(jnp.arange(len(self.shots)), last)]
         return entries
+
+
+def _answer_columns(log: Log) -> int:
+    return 1 + (log.curves.shape[1] - len(CURVES)) // 2
+
+
+def is_curve(name: str) -> bool:
+    """Whether a variable has an entry for each recorded generation."""
+    return name.partition(".")[0] in (*CURVES, "evals", BEST_AUX, MEAN_AUX)
 
 
 def _moments(values: Array, counted: Array) -> tuple[Array, Array]:

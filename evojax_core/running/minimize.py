@@ -15,20 +15,23 @@ import numpy as np
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.box import Box
+from evojax_core.core.carry import Carry
 from evojax_core.core.problem import Problem
 from evojax_core.core.random import MAX_SEED
 from evojax_core.core.settings import describe
+from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.engines import devices
 from evojax_core.engines.engine import Engine, Halt, Report, Tile
 from evojax_core.engines.recording import RecordingEngine, Trail
 from evojax_core.running import results
+from evojax_core.running.job import OPTIMA, SIGMA_SETTING, WHOLE_AUX, Outcome
 from evojax_core.running.placement import placed, suits_accelerator
 from evojax_core.running.progress import Progress, runs_done
-from evojax_core.running.request import Request
+from evojax_core.running.request import Request, checked_budget
+from evojax_core.running.resuming import given_leaves, handed_on
 from evojax_core.running.revision import revised
 from evojax_core.running.run_folder import RunFolder, columns_of
-from evojax_core.running.step import OPTIMA
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +65,8 @@ class Result:
     `fun` is the objective at `x`. `nfev` counts the points evaluated, `njev` those at which exact
     derivatives were computed too, and `nfail` those that were not finite. `optima` begins with the
     answer, and goes on with the best of the other local optima in which descents have settled.
+    `aux` is the objective's at `x`, `carry` the carried state with which `fun` was measured, and
+    `state` the algorithm's, from which `minimize` or a loop of your own can go on.
     """
 
     x: Any
@@ -81,6 +86,9 @@ class Result:
     history: "xr.Dataset | None" = dataclasses.field(default=None, repr=False)
     njev: int = 0
     optima: list[Optimum] = dataclasses.field(default_factory=list, repr=False)
+    aux: Any = dataclasses.field(default=None, repr=False, compare=False)
+    carry: Any = dataclasses.field(default=None, repr=False, compare=False)
+    state: State | None = dataclasses.field(default=None, repr=False, compare=False)
     _evaluations: Callable[[], "pd.DataFrame"] | None = dataclasses.field(
         default=None, repr=False, compare=False
     )
@@ -100,8 +108,11 @@ def minimize(
     constraints: Any = None,
     maximize: bool = False,
     noisy: bool = False,
+    has_aux: bool = False,
+    carry: Carry | None = None,
     gradient: bool = True,
     x0: Any = None,
+    state: State | str | os.PathLike[str] | None = None,
     seed: int = 0,
     run: int = 0,
     dtype: Any = None,
@@ -123,8 +134,12 @@ def minimize(
         constraints: A function of `x` that is feasible at <= 0, one of scipy's, or a list of them.
         maximize: Whether to look for the largest value.
         noisy: Whether `fn` is random. A traced one is then called as `fn(x, key, *args)`.
+        has_aux: Whether `fn` returns the pair `(value, aux)`.
+        carry: State that `fn` carries between generations, and gets before `args`.
         gradient: Whether derivatives may be used: JAX's, or those that `host` was given.
         x0: A start point, or several. Without noise, the answer is never worse than any of them.
+        state: An earlier result's, or a file from `save`, to go on from. Its random numbers go on
+            too, and the budgets count from the start of its run.
         seed: With `run`, it fixes the random numbers.
         run: The result is that of this run in any sweep with the same seed, bit for bit on a CPU.
         dtype: "float64", which is the default, or "float32".
@@ -152,8 +167,13 @@ def minimize(
             raise TypeError(f"callback is called with the result so far alone, but {mismatch}.")
         callback = functools.partial(_by_scipys_keyword, callback)
     key = [checks.integer("seed", seed, 0, MAX_SEED), checks.integer("run", run, 0, MAX_SEED)]
-    problem = _problem(fn, as_long_as(x0, bounds), args, constraints, maximize, noisy)
+    declared = {"maximize": maximize, "noisy": noisy, "has_aux": has_aux, "carry": carry}
+    problem = _problem(fn, as_long_as(x0, bounds), args, constraints, declared)
+    if state is not None and out is not None:
+        raise ValueError("A folder goes on from its own evaluations, so give either state or out.")
+    resumed = given_leaves(state, checked_budget(problem, budgets), x0)
     request = Request.of(problem, budgets, x0, dtype, history, gradient)
+    request = dataclasses.replace(request, resumed=resumed)
     folder = None if out is None else RunFolder(Path(out).expanduser(), request, algorithm, key)
     algorithm = request.chosen(algorithm) if folder is None else folder.algorithm
     try:
@@ -189,12 +209,18 @@ def _solve(
 
     def result_of(report: Report, reason: Stop | None) -> Result:
         result = _result(request, algorithm, report, reason, folder.notes if folder else [])
+        if (state := engine.state(tile)) is not None:
+            setting = report.get(SIGMA_SETTING, [None])[0]
+            nfev = np.asarray(result.nfev, state.nfev.dtype)
+            state = handed_on(state, algorithm.rows, nfev, setting, np)
+            result = dataclasses.replace(result, state=state, carry=state.carry)
         if not isinstance(engine, RecordingEngine):
             return result
         table = functools.partial(_evaluations, columns, engine.trail, result.nfev)
-        return dataclasses.replace(result, _evaluations=table)
+        return dataclasses.replace(result, aux=engine.aux, _evaluations=table)
 
     tile = Tile(np.array([jax.tree.leaves(adapted)], float), np.array([key], np.uint32))
+    first = tile.generation = 0 if request.resumed is None else int(request.resumed[".generation"])
 
     device, report, done = devices.local_devices()[0], None, 0.0
 
@@ -229,8 +255,10 @@ def _solve(
     dataset = results.labelled(
         table, (), coords, results.attributes(request, settings, report["stop"])
     )
-    recorded = [name for name in results.HISTORY if name in dataset]
-    return dataclasses.replace(result, history=dataset[recorded])
+    history = dataset[[str(name) for name in dataset if results.is_history(str(name))]]
+    if first:
+        history = history.isel(generation=history["generation"].values >= min(first, result.nit))
+    return dataclasses.replace(result, history=history)
 
 
 def _evaluations(columns: Any, trail: Trail, nfev: int) -> "pd.DataFrame":
@@ -249,17 +277,17 @@ def as_long_as(x0: Any, bounds: Any) -> Any:
 
 
 def _problem(
-    fn: Any, bounds: Any, args: Any, constraints: Any, maximize: bool, noisy: bool
+    fn: Any, bounds: Any, args: Any, constraints: Any, declared: dict[str, Any]
 ) -> Problem:
     if not isinstance(fn, Problem):
         if bounds is None:
             raise TypeError("minimize needs bounds: a list of (low, high) pairs, or a space.")
-        return Problem(fn, bounds, args, constraints, maximize=maximize, noisy=noisy)
+        return Problem(fn, bounds, args, constraints, **declared)
     has_args = not (isinstance(args, tuple) and not args)
-    if bounds is not None or has_args or constraints is not None or maximize or noisy:
+    if bounds is not None or has_args or constraints is not None or any(declared.values()):
         raise TypeError(
-            "A Problem has its own bounds, args, constraints, maximize and noisy: change them with "
-            "problem.replace(...), and give the algorithm as algorithm=."
+            "A Problem has its own bounds, args, constraints, maximize, noisy, has_aux and carry: "
+            "change them with problem.replace(...), and give the algorithm as algorithm=."
         )
     return fn
 
@@ -267,7 +295,8 @@ def _problem(
 def _result(
     request: Request, algorithm: Algorithm, report: Report, halt: Stop | None, notes: list[str]
 ) -> Result:
-    figures = {name: values[0].item() for name, values in report.items() if values.ndim == 1}
+    scalars = {field.name for field in dataclasses.fields(Outcome)} - {"x", "aux", "carry"}
+    figures = {name: values[0].item() for name, values in report.items() if name in scalars}
     stop = Stop(figures.pop("stop") or halt or Stop.running)
     sentences = [_REASONS[stop].format(why=algorithm.why_converged)]
     if figures["nfail"] == figures["nfev"] or (
@@ -297,8 +326,15 @@ def _result(
         dtype=request.dtype.name,
         device=results.device_name(),
         algorithm=algorithm,
+        aux=_aux(request, report),
         **figures,
     )
+
+
+def _aux(request: Request, report: Report) -> Any:
+    if request.objective is None or (form := request.objective.aux) is None:
+        return None
+    return form.structure.unflatten([np.array(leaf[0])[()] for leaf in report[WHOLE_AUX]])
 
 
 def _other_optima(problem: Problem, report: Report) -> list[Optimum]:

@@ -5,6 +5,7 @@ import functools
 import json
 from typing import Any
 
+import jax
 import numpy as np
 
 from evojax_core.algorithms.default import default_algorithm
@@ -12,6 +13,7 @@ from evojax_core.algorithms.differences import _Differenced
 from evojax_core.algorithms.noise import for_noise
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
+from evojax_core.core.auxiliary import AuxForm
 from evojax_core.core.derivatives import Offer
 from evojax_core.core.platform import is_wide
 from evojax_core.core.problem import Problem, unmarked
@@ -23,9 +25,12 @@ from evojax_core.engines.host_function import HostFunction
 from evojax_core.engines.hosted import HostEngine
 from evojax_core.engines.wide import WideEngine
 from evojax_core.running.history import History, Recorder, as_history
+from evojax_core.running.job import Job
+from evojax_core.running.resuming import fitted
 from evojax_core.running.revision import revised
-from evojax_core.running.step import Job
 from evojax_core.running.stopping import Budget, Limits
+from evojax_core.running.structures import outlines
+from evojax_core.tracing.carrying import Carrying
 from evojax_core.tracing.differentiation import differentiated
 from evojax_core.tracing.identity import digest
 from evojax_core.tracing.objective import Objective
@@ -52,6 +57,7 @@ class Request:
     dtype: np.dtype
     precision_note: str = ""
     gradient: bool = True  # whether exact derivatives may be used
+    resumed: dict[str, Any] | None = None  # the leaves of a state to go on from
 
     @staticmethod
     def of(
@@ -80,7 +86,7 @@ class Request:
     def _offer_for(self, algorithm: Algorithm) -> Offer | None:
         """What the problem offers, if the algorithm takes it. Finding that out takes tracing."""
         problem, best_case = self.problem, Offer()
-        if problem.noisy or not algorithm.differentiated_rows(best_case, problem.dim):
+        if problem.varies or not algorithm.differentiated_rows(best_case, problem.dim):
             return None
         if not algorithm.needs_derivatives and not (self.gradient and problem.space.real().any()):
             return None
@@ -89,13 +95,28 @@ class Request:
 
     def job(self, algorithm: Algorithm) -> Job:
         """For an adapted algorithm."""
-        if (offer := self._offer_for(algorithm)) is None:
-            return self._plain_job
-        return self._plain_job.replace(objective=self._differentiated[0], offer=offer)
+        job = self._plain_job
+        if (offer := self._offer_for(algorithm)) is not None:
+            job = job.replace(objective=self._differentiated[0], offer=offer)
+        with precision(self.dtype):
+            if self.problem.carry is not None and self.objective is not None:
+                update = self.problem.carry.update
+                job = job.replace(carrying=Carrying.of(update, self.objective, algorithm.rows))
+            if self.resumed is not None:
+                like = jax.eval_shape(Job.begin, job, algorithm, np.zeros(2, np.uint32)).state
+                job = job.replace(resumed=fitted(self.resumed, like))
+        return job
+
+    def with_args(self, changes: dict[str, Any]) -> "Request":
+        """The same request with other values at these paths in the problem's `args`."""
+        problem = self.problem.replace(**changes)
+        objective = trace_precisely(problem, self.dtype).objective
+        return dataclasses.replace(self, problem=problem, objective=objective)
 
     @functools.cached_property
     def _plain_job(self) -> Job:
-        problem = self.problem
+        problem, objective = self.problem, self.objective
+        aux = AuxForm.of_host(self.dtype) if objective is None else objective.aux
         with precision(self.dtype):
             return Job(
                 objective=self.objective,
@@ -109,6 +130,7 @@ class Request:
                 sign=-1.0 if problem.maximize else 1.0,
                 constrained=bool(problem.constraints),
                 noisy=problem.noisy,
+                aux=aux if problem.has_aux else None,
             )
 
     def chosen(self, algorithm: Any) -> Algorithm:
@@ -122,7 +144,7 @@ class Request:
     def adapted(self, algorithm: Algorithm) -> Algorithm:
         """The algorithm as the loop runs it."""
         algorithm = algorithm.suited_to(self.problem.space)
-        if self.problem.noisy:
+        if self.problem.varies:
             return for_noise(algorithm, self.problem.space)
         offer = self._offer_for(algorithm)
         return algorithm if offer is None or offer.is_exact else _Differenced(algorithm)
@@ -156,9 +178,19 @@ class Request:
         """What a trace shows of the objective with its constraints, and of their data."""
         if (objective := self.objective) is None:
             data = "its own" if self.problem.squares is None else digest(self.problem.squares)
-            return {"objective": "a host function", "data": data}
+            return {
+                "objective": "a host function" + " with aux" * self.problem.has_aux,
+                "data": data,
+            }
         data = digest(objective.closed_over, objective.args)
-        return {"objective": objective.trace.identity.digest, "data": data}
+        code = objective.trace.identity.digest
+        if objective.aux is not None:
+            code = digest(code, objective.aux.names, str(objective.carry))
+        if self.problem.carry is not None:
+            with precision(self.dtype):
+                update = Carrying.of(self.problem.carry.update, objective, rows=2)
+            code, data = digest(code, update.trace.identity.digest), digest(data, update.constants)
+        return {"objective": code, "data": data}
 
     def readings(self) -> list[Reading]:
         """What can be read of the Python that no trace shows."""
@@ -190,6 +222,7 @@ class Request:
                 "maximize": problem.maximize,
                 "noisy": problem.noisy,
                 "squares": describe(problem.squares),
+                "outlines": outlines(problem),
             },
             "budget": vars(self.budget),
             "x0": describe(self.x0),
@@ -217,6 +250,6 @@ def checked_budget(problem: Any, budgets: dict[str, Any]) -> Budget:
     for name in budgets.keys() & _SCIPYS_KEYWORDS:
         raise TypeError(f"scipy's {name} is {_SCIPYS_KEYWORDS[name]} here. See docs/migrating.md.")
     budget = Budget(**budgets).completed(problem.dim)
-    if problem.noisy and isinstance(budget.max_evals, int) and budget.max_evals < 2:
-        raise ValueError("max_evals must be at least 2 for a noisy problem.")
+    if problem.varies and isinstance(budget.max_evals, int) and budget.max_evals < 2:
+        raise ValueError("max_evals must be at least 2 for a problem with noise or a carry.")
     return budget

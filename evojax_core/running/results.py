@@ -16,9 +16,9 @@ from evojax_core.core.stop import Stop
 from evojax_core.core.tree import size_in_bytes
 from evojax_core.engines import devices
 from evojax_core.engines.engine import Report
-from evojax_core.running.history import CURVES, as_history
+from evojax_core.running.history import as_history, is_curve
+from evojax_core.running.job import OPTIMA, SIGMA_SETTING, WHOLE_AUX
 from evojax_core.running.request import Request
-from evojax_core.running.step import OPTIMA
 from evojax_core.running.stopping import Budget
 from evojax_core.storage.files import FORMAT_VERSION
 from evojax_core.version import __version__
@@ -26,15 +26,10 @@ from evojax_core.version import __version__
 if TYPE_CHECKING:
     import xarray as xr
 
-HISTORY = (*CURVES, "evals", "population")
 SIDE_BY_SIDE = ", side by side"  # a CPU that rehearses the accelerator's programs
 UNFINISHED = "unfinished"  # the `stop` of a run that a folder does not have
 _STOP_NAMES = np.array([reason.name if reason else UNFINISHED for reason in Stop], object)
-_OWN_DIMS = {
-    "x": ("coordinate",),
-    **dict.fromkeys(HISTORY, ("generation",)),
-    "population": ("snapshot", "member", "coordinate"),
-}
+_OWN_DIMS = {"x": ("coordinate",), "population": ("snapshot", "member", "coordinate")}
 
 
 @functools.cache
@@ -70,8 +65,13 @@ def attributes(request: Request, settings: dict[str, Any], stops: Any) -> dict[s
 
 
 def tabled(report: dict[str, Any]) -> dict[str, Any]:
-    """The variables of a report that datasets hold. The other optima would outweigh them all."""
-    return {name: values for name, values in report.items() if name not in OPTIMA}
+    """The variables of a report that datasets hold. The others could outweigh them all."""
+    left_out = (*OPTIMA, WHOLE_AUX, SIGMA_SETTING)
+    return {name: values for name, values in report.items() if name not in left_out}
+
+
+def is_history(name: str) -> bool:
+    return is_curve(name) or name == "population"
 
 
 def widest(rows: Iterable[dict[str, Any]]) -> dict[str, Any]:
@@ -90,6 +90,8 @@ def refuse_if_too_large(runs: int, bytes_each: int) -> None:
 
 def enter(table: Report, rows: np.ndarray, report: Report) -> None:
     for name, values in report.items():
+        if name not in table:  # only by running does a `host` function show its aux
+            table[name] = np.full((len(table["fun"]), *values.shape[1:]), np.nan, values.dtype)
         if name == "population":
             table[name][rows] = np.nan
             table[name][rows, : values.shape[1], : values.shape[2]] = values
@@ -112,12 +114,20 @@ def labelled(
         # Past the last generation of the longest run, entries only repeat.
         last = int(table["nit"].max())
         coords["generation"] = np.minimum(marks[: np.searchsorted(marks, last) + 1], last)
-        for name in (*CURVES, "evals"):
+        for name in filter(is_curve, table):
             table[name] = table[name][..., : len(coords["generation"])]
         if "population" in table:
             coords["snapshot"] = coords["generation"] if history.snapshots is True else shots
             table["population"] = table["population"][..., : len(coords["snapshot"]), :, :]
     table["stop"] = _STOP_NAMES[table["stop"]]
-    order = sorted(table, key=lambda name: (name != "fun", name != "x", name in HISTORY))
-    variables = {name: (dims + _OWN_DIMS.get(name, ()), table[name]) for name in order}
+    order = sorted(table, key=lambda name: (name != "fun", name != "x", is_history(name)))
+
+    def own_dims(name: str) -> tuple[str, ...]:
+        if is_curve(name):
+            return ("generation",)
+        return _OWN_DIMS.get(name) or tuple(
+            f"{name}_{i}" for i in range(np.ndim(table[name]) - len(dims))
+        )
+
+    variables = {name: (dims + own_dims(name), table[name]) for name in order}
     return xr.Dataset(variables, coords, attrs)

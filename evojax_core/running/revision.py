@@ -7,7 +7,7 @@ from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.derivatives import Derivatives
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.settings import has_users_code
-from evojax_core.running.step import Job
+from evojax_core.running.job import Job
 from evojax_core.tracing.identity import Identity, identify
 from evojax_core.tracing.pitfalls import is_repeatable
 from evojax_core.tracing.precision import precision
@@ -27,7 +27,8 @@ def step_identity(job: Job, algorithm: Algorithm) -> Identity:
         job.report(algorithm, job.note(algorithm, run))
 
     # Any revision makes the job trace the algorithm afresh.
-    bare = job.replace(objective=None, revision=identify() if has_users_code(algorithm) else None)
+    bare = job.replace(objective=None, aux=None, carrying=None, noisy=job.varies, swept=())
+    bare = bare.replace(revision=identify() if has_users_code(algorithm) else None)
     numbers = jax.tree.map(lambda _: jax.ShapeDtypeStruct((), job.dtype), algorithm)
     with precision(job.dtype):
         return identify(jax.make_jaxpr(generation)(bare, numbers, np.zeros(2, np.uint32)))

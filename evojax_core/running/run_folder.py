@@ -34,7 +34,7 @@ class RunFolder:
             )
         stored = manifest.read_manifest(folder)
         self._folder, self._request, self.log = folder, request, EvaluationLog(folder)
-        self.stages = self._stages()
+        self.stages = self._stages(getattr(algorithm, "answers_with_mean", False))
         # The default is the one that the run began with, whatever its budget and workers are now.
         problem, batch = request.problem, (stored or {}).get("batch", request.problem.marked.batch)
         if algorithm is None:
@@ -58,11 +58,12 @@ class RunFolder:
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
 
-    def _stages(self) -> list[Stage]:
+    def _stages(self, answers_with_mean: bool) -> list[Stage]:
         """The stored budgets, and then this call's. A smaller one takes the first evaluations."""
         max_evals, reached = self._request.budget.max_evals, self.log.reached
         if max_evals is not None:
-            held_back = final_samples(max_evals, np) * self._request.problem.noisy
+            is_noisy = self._request.problem.noisy
+            held_back = final_samples(max_evals, np) if is_noisy else answers_with_mean
             reached = min(reached, int(max_evals - held_back))
         stages = [stage for stage in self.log.stages if stage.after < reached]
         is_new = not stages or stages[-1].max_evals != max_evals
@@ -81,6 +82,7 @@ class RunFolder:
             "run": key[1],
             "algorithm": describe(self.algorithm),
             "data": request.digests()["data"],
+            **({"has_aux": True} if request.problem.has_aux else {}),
             "columns": describe(columns._asdict()),
         }
 

@@ -8,10 +8,12 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core.algorithm import Algorithm, Survivors, members
-from evojax_core.core.convergence import is_same_optimum, standstill
+from evojax_core.core.auxiliary import AuxForm
+from evojax_core.core.convergence import standstill
 from evojax_core.core.derivatives import Derivatives, Offer
+from evojax_core.core.dtypes import is_unlimited
 from evojax_core.core.evaluation import Evaluation
-from evojax_core.core.platform import by_platform, can_target_accelerator, when
+from evojax_core.core.platform import when
 from evojax_core.core.ranking import Scores
 from evojax_core.core.space import Space
 from evojax_core.core.state import State
@@ -20,6 +22,7 @@ from evojax_core.core.transitions import (
     EVALUATE,
     ask,
     current,
+    following_sigma,
     has_converged,
     recounted,
     start,
@@ -29,19 +32,27 @@ from evojax_core.core.transitions import (
 from evojax_core.core.tree import Record, select, spread_over, static, take
 from evojax_core.running import batches
 from evojax_core.running.history import Log, Recorder
+from evojax_core.running.resuming import taken_over
 from evojax_core.running.stopping import Limits
+from evojax_core.tracing.carrying import Carrying
 from evojax_core.tracing.identity import Identity
 from evojax_core.tracing.objective import Objective
 
 FINAL_SAMPLES = 32  # at most; the value of a noisy problem's answer is their mean
-OPTIMA = ("optima_x", "optima_fun")  # in a report. Only `minimize` passes them on.
 
 
 class Measurement(Record):
-    """The mean of fresh evaluations at a noisy problem's answer."""
+    """The mean of fresh evaluations at an answer that is not simply the best candidate."""
 
     mean: Evaluation
     samples: Array  # 0 until it is made, which is once, as the run ends
+
+
+class Probes(Record):
+    """Single evaluations of that answer on the way, for a history."""
+
+    count: Array  # each is taken from the search's budget as it falls due
+    is_due: Array
 
 
 class Run(Record):
@@ -55,26 +66,14 @@ class Run(Record):
     log: Log | None = None
     tolerances: Array | None = None  # of the equalities that follow their scale
     measurement: Measurement | None = None
+    probes: Probes | None = None
+    # The leaves of the best candidate's aux; or if values vary, their mean in the last generation.
+    aux: list[Array] | None = None
+    mean_aux: Array | None = None  # of the scalars in the last generation, for the history
 
 
-class Outcome(Record):
-    """What a run found, as arrays and in the user's sign. `Stop(int(stop))` names the reason."""
-
-    x: Any
-    fun: Array
-    nfev: Array
-    njev: Array  # points at which exact derivatives were computed
-    nit: Array
-    stop: Array
-    success: Array
-    feasible: Array
-    violation: Array
-    nfail: Array
-    evals_to_target: Array  # up to the first candidate that reached it; 0 if none did
-
-
-class Job(Record):
-    """Everything about a run but its algorithm and its key."""
+class Stepping(Record):
+    """Everything about a run but its algorithm and its key. `Job` adds how a run ends."""
 
     objective: Objective | None  # None for a `host` function
     space: Space
@@ -89,60 +88,123 @@ class Job(Record):
     # What the algorithm computes at present, if it holds code of the user's.
     revision: Identity | None = static(None)
     offer: Offer | None = static(None)  # None unless the algorithm uses derivatives
+    aux: AuxForm | None = static(None)
+    carrying: Carrying | None = None
+    resumed: dict[str, Array] | None = None  # the leaves of a state to go on from
+    swept: tuple[int, ...] = static(())  # which of the objective's `args` differ between runs
 
     @property
-    def final_samples(self) -> Any:
-        """Evaluations held back to measure the answer afresh."""
-        return final_samples(self.limits.max_evals, jnp) if self.noisy else 0
+    def varies(self) -> bool:
+        """Whether a point's value can change, so that the best of the past says little."""
+        return self.noisy or self.carrying is not None
 
-    @property
-    def search_evals(self) -> Array:
-        max_evals = self.limits.max_evals
-        unlimited = max_evals == jnp.iinfo(max_evals.dtype).max
-        return jnp.where(unlimited, max_evals, max_evals - self.final_samples)
+    def is_measured(self, algorithm: Algorithm) -> bool:
+        """Whether the answer is evaluated afresh as the run ends."""
+        return self.varies or algorithm.answers_with_mean
+
+    def final_samples(self, algorithm: Algorithm) -> Any:
+        """Evaluations held back for that."""
+        if not self.is_measured(algorithm):
+            return 0
+        if self.varies:
+            return final_samples(self.limits.max_evals, jnp) if self.noisy else 1
+        # Within a smaller budget the mean is still a start point.
+        starts = 0 if self.x0 is None else len(self.x0)
+        return (self.limits.max_evals > starts + algorithm.rows).astype(self.limits.max_evals.dtype)
+
+    def _search_evals(self, algorithm: Algorithm, probes: Any = 0) -> Array:
+        most = self.limits.max_evals
+        return jnp.where(is_unlimited(most), most, most - self.final_samples(algorithm) - probes)
 
     def begin(self, algorithm: Algorithm, key: Array) -> Run:
-        with traced_afresh(self.revision is not None):
-            state = current(start)(
-                algorithm,
-                key,
-                self.space,
-                self.x0,
-                self.search_evals,
-                self.dtype,
-                self.constrained,
-                self.offer,
-            )
+        state = self._first_state(algorithm, key)
         run = Run(state, jnp.int32(Stop.running), state.nfev)
         if self.limits.until_converged:
             run = run.replace(still_for=jnp.int32(0))
         if self.objective is not None:
             run = run.replace(tolerances=self.objective.tolerances(state.domain))
-        if self.noisy:
-            run = run.replace(measurement=Measurement(self._blank(()), state.nfev))
+        if self.is_measured(algorithm):
+            blank = self._mean(self._blank(1), jnp.ones(1, bool))
+            run = run.replace(measurement=Measurement(blank, jnp.zeros_like(state.nfev)))
+        if self.aux is not None:
+            run = run.replace(aux=(run.measurement.mean if self.varies else self._blank(())).aux)  # type: ignore[union-attr]
+        if self.resumed is not None:
+            run = self._reopened(run)
         if self.recorder is None:
             return run
         if algorithm.survivors(state.search) is None:
             run = run.replace(sample=jnp.zeros((state.rows, self.space.size), self.dtype))
-        return run.replace(log=self.recorder.blank(state, _members(algorithm, state, run.sample)))
+        if self.varies:
+            run = run.replace(probes=Probes(jnp.zeros_like(state.nfev), jnp.bool(False)))
+        run = run.replace(mean_aux=self._scalars(run.aux))
+        alive = _members(algorithm, state, run.sample)
+        return run.replace(log=self.recorder.blank(state, alive, run.mean_aux))
+
+    def _first_state(self, algorithm: Algorithm, key: Array) -> State:
+        given = self.space, self.x0, self._search_evals(algorithm), self.dtype, self.constrained
+        with traced_afresh(self.revision is not None):
+            state = current(start)(algorithm, key, *given, self.offer)
+        if self.objective is not None:
+            state = state.replace(carry=jax.tree.map(jnp.asarray, self.objective.first_carry))
+        if self.resumed is not None:
+            state = following_sigma(algorithm, taken_over(state, self.resumed))
+        return state.replace(sigma_setting=None)  # no setting changes within a run
+
+    def _reopened(self, run: Run) -> Run:
+        """The objective may have been changed, so the best point has to prove its value again."""
+        state, worst = run.state, Scores.worst((), self.dtype, self.constrained)
+        state = state.replace(improved_at=state.generation)
+        stop = self.limits.verdict(state, worst, False)
+        if self.varies:
+            return run.replace(state=state, stop=stop)
+        best_f, best_violation = select(
+            stop == Stop.running,
+            (worst.value, worst.violation),
+            (state.best_f, state.best_violation),
+        )
+        state = state.replace(best_f=best_f, best_violation=best_violation)
+        state = state.replace(best_row=state.domain.clip(state.best_row))
+        return run.replace(state=state, stop=stop)
 
     def _blank(self, shape: Any) -> Evaluation:
         zeros = jnp.zeros(shape, self.dtype)
         blank = Evaluation(zeros, zeros if self.constrained else None)
+        if self.aux is not None:
+            types = self.aux.types
+            blank = blank.replace(aux=[jnp.zeros(zeros.shape + t.shape, t.dtype) for t in types])
         if self.offer is None or self.offer.is_exact:
             return blank
         terms = Derivatives.blank(self.offer, shape, self.space.size, self.dtype)
         return blank.replace(derivatives=terms)
+
+    def _mean(self, rows: Any, counted: Array) -> Any:
+        """Of the rows that are `counted`, in each leaf. Without noise, the first stands for all."""
+
+        def mean(leaf: Array) -> Array:
+            floats = leaf.astype(jnp.promote_types(leaf.dtype, self.dtype))
+            return jnp.mean(floats, 0, where=counted.reshape(-1, *[1] * (leaf.ndim - 1)))
+
+        return jax.tree.map(mean if self.noisy else lambda leaf: leaf[0], rows)
+
+    def _scalars(self, aux: list[Array] | None, shape: tuple[int, ...] = ()) -> Array | None:
+        return None if self.aux is None or aux is None else self.aux.scalars(aux, shape, self.dtype)
 
     def untried_starts(self, algorithm: Algorithm, state: State) -> Array | None:
         """The start points, unless the algorithm's first generation holds them all.
 
         They are evaluated in rounds of their own before it, which the search does not see.
         """
-        if self.noisy or (self.x0 is None and state.domain.bounded):
+        if self.varies:
+            return None
+        if self.resumed is not None:
+            return state.domain.clip(self.resumed[".best_row"][None])
+        if self.x0 is None and state.domain.bounded:
             return None
         points = state.domain.centre[None] if self.x0 is None else self.x0.astype(self.dtype)
         return None if len(points) <= algorithm.starts_proposed else state.domain.clip(points)
+
+    def _own_evals(self, state: State) -> Array:
+        return state.nfev if self.resumed is None else state.nfev - self.resumed[".nfev"]
 
     def start_rounds(self, algorithm: Algorithm, state: State) -> int:
         """How many steps those take, before the first generation."""
@@ -151,7 +213,7 @@ class Job(Record):
 
     def steps_taken(self, algorithm: Algorithm, state: State) -> Array:
         rounds = self.start_rounds(algorithm, state)
-        return state.generation + jnp.minimum(-(-state.nfev // state.rows), rounds)
+        return state.generation + jnp.minimum(-(-self._own_evals(state) // state.rows), rounds)
 
     def ask(self, algorithm: Algorithm, run: Run) -> Run:
         """The run with its next candidates."""
@@ -161,26 +223,27 @@ class Job(Record):
 
     def rebudgeted(self, algorithm: Algorithm, run: Run) -> Run:
         """A run that has asked under another budget, with the same candidates under this job's."""
-        state = recounted(algorithm, run.state.replace(max_evals=self.search_evals))
+        most = self._search_evals(algorithm, 0 if run.probes is None else run.probes.count)
+        state = recounted(algorithm, run.state.replace(max_evals=jnp.maximum(most, run.state.nfev)))
         return run.replace(state=self._starts_first(algorithm, state, state))
 
     def _starts_first(self, algorithm: Algorithm, old: State, state: State) -> State:
         """`state`, or else `old` with start points for its candidates while some are untried."""
         if (starts := self.untried_starts(algorithm, old)) is not None:
+            tried = self._own_evals(old)
             if len(starts) > 1:
-                rows = take(starts, jnp.minimum(old.nfev + jnp.arange(old.rows), len(starts) - 1))
+                rows = take(starts, jnp.minimum(tried + jnp.arange(old.rows), len(starts) - 1))
             else:
                 rows = jnp.broadcast_to(starts, (old.rows, self.space.size))
-            left = jnp.minimum(len(starts), old.max_evals) - old.nfev
+            left = jnp.minimum(len(starts) - tried, old.max_evals - old.nfev)
             search, x, count = select(
-                old.nfev < len(starts),
+                tried < len(starts),
                 (old.search, rows, jnp.minimum(left, old.rows).astype(jnp.int32)),
                 (state.search, state.candidates, state.count),
             )
             state = state.replace(search=search, candidates=x, count=count)
             if state.differentiated is not None:
-                is_searching = old.nfev >= len(starts)
-                state = state.replace(differentiated=state.differentiated * is_searching)
+                state = state.replace(differentiated=state.differentiated * (tried >= len(starts)))
         return state
 
     def tell(self, algorithm: Algorithm, run: Run, evaluation: Evaluation) -> Run:
@@ -190,7 +253,8 @@ class Job(Record):
             state = algorithm.tell(old, self._minimised(evaluation))
         if (starts := self.untried_starts(algorithm, old)) is not None:
             search, generation = select(
-                old.nfev < len(starts), *((s.search, s.generation) for s in (old, state))
+                self._own_evals(old) < len(starts),
+                *((s.search, s.generation) for s in (old, state)),
             )
             state = state.replace(search=search, generation=generation)
         if still_for is not None:
@@ -201,20 +265,34 @@ class Job(Record):
                 )
             converged |= has_converged(algorithm, state)
             converged |= jnp.all(state.domain.width == 0)  # the space is a single point
-        level = _average(state) if self.noisy else state.best  # one lucky draw reaches no target
-        return run.replace(
+        level = average(state) if self.varies else state.best  # one lucky draw reaches no target
+        run = run.replace(
             state=state,
             stop=self.limits.verdict(state, level, converged),
             told_from=old.nfev,
             still_for=still_for,
             sample=None if run.sample is None else old.candidates,
         )
+        return run if evaluation.aux is None else self._with_aux(run, old, evaluation.aux)
+
+    def _with_aux(self, run: Run, old: State, aux: list[Array]) -> Run:
+        state = run.state
+        is_sound = state.told.value < jnp.inf
+        if self.carrying is not None:
+            state = state.replace(carry=self.carrying(state.carry, aux, is_sound))
+        if run.mean_aux is not None:
+            scalars = self._scalars(aux, (state.rows,))
+            run = run.replace(mean_aux=jnp.nanmean(scalars, 0, where=is_sound[:, None]))  # type: ignore[arg-type]
+        if self.varies:
+            return run.replace(state=state, aux=self._mean(aux, is_sound))
+        has_improved = state.best.beats(old.best) | (self._own_evals(old) == 0)
+        return run.replace(aux=select(has_improved, take(aux, state.told.best()), run.aux))
 
     def _minimised(self, evaluation: Evaluation) -> Evaluation:
         found = evaluation.derivatives
         if found is not None and found.gradient is not None:
             found = found.replace(gradient=self.sign * found.gradient)
-        return evaluation.replace(value=self.sign * evaluation.value, derivatives=found)
+        return evaluation.replace(value=self.sign * evaluation.value, derivatives=found, aux=None)
 
     def step(self, algorithm: Algorithm, run: Run) -> Run:
         run = self.ask(algorithm, run)
@@ -224,8 +302,9 @@ class Job(Record):
         return self.tell(algorithm, run, evaluation)
 
     def _evaluate(self, algorithm: Algorithm, run: Run) -> Evaluation:
-        state, objective = run.state, self.objective
-        assert objective is not None and state.candidates is not None
+        state = run.state
+        assert self.objective is not None and state.candidates is not None
+        objective = self.objective.carrying(state.carry)
         # The candidates of a generation share one key: common random numbers.
         words, rows = stream(state, EVALUATE).bits(2), spread_over(self.mesh, state.candidates)
 
@@ -267,96 +346,25 @@ class Job(Record):
         return when(state.differentiated != 0, compute, blank, is_costly)
 
     def note(self, algorithm: Algorithm, run: Run) -> Run:
+        """The run with its present state in the history."""
         if self.recorder is None or run.log is None:
             return run
-        alive = _members(algorithm, run.state, run.sample)
-        return run.replace(log=self.recorder.note(run.log, run.state, alive, self.sign))
-
-    def answer(self, algorithm: Algorithm, run: Run) -> Array:
-        """The flat row to report. Under noise the best draw is luck, so it is not that."""
-        state = run.state
-        if not self.noisy:
-            return state.best_row
-        return state.domain.clip(algorithm.answer(state.search, state.best_row))
-
-    def measure(self, algorithm: Algorithm, run: Run, is_halted: Any = False) -> Run:
-        """The run with its noisy answer measured, if it has ended and that is still to do."""
-        if run.measurement is None or self.objective is None:
-            return run
-        objective, row = self.objective, self.answer(algorithm, run)
-        due = ((run.stop != Stop.running) | is_halted) & (run.measurement.samples == 0)
-        keys = stream(run.state, EVALUATE).bits((FINAL_SAMPLES, 2))
-        count = jnp.where(due, self.final_samples, 0)
-
-        def sample(i: Array) -> Evaluation:
-            return objective(self.space, row, keys[i], run.tolerances)
-
-        def in_turn() -> Evaluation:
-            return batches.in_turn(sample, count, self._blank(FINAL_SAMPLES))
-
-        def side_by_side() -> Evaluation:
-            every = jnp.arange(FINAL_SAMPLES)
-            return when(due, lambda _: jax.vmap(sample)(every), self._blank(FINAL_SAMPLES), True)
-
-        is_serial = objective.trace.always_calls_back() or not can_target_accelerator()
-        results = in_turn() if is_serial else by_platform(cpu=in_turn, wide=side_by_side)
-        counted = jnp.arange(FINAL_SAMPLES) < count
-        mean = jax.tree.map(lambda values: jnp.mean(values, where=counted), results)
-        return run.replace(measurement=select(due, Measurement(mean, count), run.measurement))
-
-    def with_measurement(self, run: Run, mean: Evaluation) -> Run:
-        """The run with a measurement that was made elsewhere."""
-        return run.replace(measurement=Measurement(mean, self.final_samples))
-
-    def conclude(self, algorithm: Algorithm, run: Run) -> Outcome:
-        """The outcome so far. Its `x` is a flat row."""
-        state, stop, x = run.state, run.stop, self.answer(algorithm, run)
-        fun, violation, nfev = self.sign * state.best_f, state.best_violation, state.nfev
-        if run.measurement is not None:  # until it is made, the last generation stands in for it
-            level, mean, samples = _average(state), run.measurement.mean, run.measurement.samples
-            fun, violation = select(
-                samples > 0,
-                (mean.value, mean.violation),
-                (self.sign * level.value, level.violation),
-            )
-            nfev += samples
-        scores = Scores.of(self.sign * fun, violation)
-        reached = self.limits.reached(state.told)
-        first = run.told_from + jnp.argmax(reached).astype(nfev.dtype) + 1
-        on_target = self.limits.reached(scores) | (self.limits.target == -jnp.inf)
-        violation = jnp.zeros_like(fun) if violation is None else violation
-        return Outcome(
-            x=x,
-            fun=fun,
-            nfev=nfev,
-            njev=jnp.zeros_like(nfev) if state.njev is None else state.njev,
-            nit=state.nit,
-            stop=stop,
-            success=scores.feasible & on_target & jnp.logical_not(self.space.is_at_horizon(x)),
-            feasible=violation == 0,
-            violation=violation,
-            nfail=state.nfail,
-            evals_to_target=jnp.where(stop == Stop.target, first, 0),
-        )
-
-    def report(self, algorithm: Algorithm, run: Run) -> dict[str, Any]:
-        """What the drivers bring back to the host: the outcome and the history, by name."""
-        outcome = self.conclude(algorithm, run)
-        report = vars(outcome) | {"x": self.space.values(outcome.x)}
-        if (optima := algorithm.local_optima(run.state.search)) is not None:
-            report |= self._other_optima(optima, run.state)
-        if self.recorder is not None and run.log is not None:
-            report |= self.recorder.read(run.log)
-        return report
-
-    def _other_optima(self, optima: Survivors, state: State) -> dict[str, Array]:
-        """Their points and values. The value is NaN for the answer, a repeat or a free place."""
-        x, value = optima.x, optima.scores.value
-        others = jnp.vstack([state.best_row, x]), jnp.append(state.best_f, value)
-        is_same = is_same_optimum(x[:, None], value[:, None], *others, state.domain)
-        is_repeat = jnp.tril(is_same).any(axis=1)
-        value = jnp.where(is_repeat | (value == jnp.inf), jnp.nan, self.sign * value)
-        return dict(zip(OPTIMA, (self.space.values(x), value)))
+        state, log = run.state, run.log
+        if run.probes is None:
+            aux = self._scalars(run.aux)
+            answer = self.recorder.entry(self.sign * state.best_f, state.best.feasible, aux)
+        else:
+            # Until the probe is made, the entry keeps the value of the one before.
+            answer = self.recorder.last_answer(log)
+            is_due = (run.stop == Stop.running) & self.recorder.is_at_mark(log, state)
+            is_due &= state.nfev + 1 < state.max_evals
+            probes = Probes(run.probes.count + is_due, run.probes.is_due | is_due)
+            state = state.replace(max_evals=self._search_evals(algorithm, probes.count))
+            run = run.replace(state=state, probes=probes)
+        alive = _members(algorithm, state, run.sample)
+        evals = state.nfev + (0 if run.probes is None else run.probes.count)
+        log = self.recorder.note(log, state, alive, self.sign, evals, answer, run.mean_aux)
+        return run.replace(log=log)
 
 
 def final_samples(max_evals: Any, xp: Any) -> Any:
@@ -367,6 +375,6 @@ def _members(algorithm: Algorithm, state: State, candidates: Array | None) -> Su
     return members(algorithm, state.search, candidates, state.told, state.count)
 
 
-def _average(state: State) -> Scores:
+def average(state: State) -> Scores:
     """The mean score of the last generation's candidates."""
     return jax.tree.map(lambda key: jnp.mean(key, where=state.active), state.told)

@@ -37,7 +37,7 @@ class Columns(NamedTuple):
     options: dict[str, list[Any]]  # for a choice, pairs of an option's number and the option
     constrained: bool
 
-    def table(self, x: np.ndarray, scores: np.ndarray) -> "pd.DataFrame":
+    def table(self, x: np.ndarray, scores: np.ndarray, aux: list[Any]) -> "pd.DataFrame":
         import pandas as pd
 
         columns: dict[str, Any] = {}
@@ -52,7 +52,8 @@ class Columns(NamedTuple):
                 values = values.astype(bool if kind == "b" else np.int64)
             columns[f"x.{name}" if name in ("fun", "violation") else name] = values
         columns |= dict(zip(["fun", "violation"][: 1 + self.constrained], scores.T))
-        return pd.DataFrame(columns).rename_axis("evaluation")
+        table = pd.DataFrame(columns).join(pd.DataFrame(aux), lsuffix=" (x)")
+        return table.rename_axis("evaluation")
 
 
 class EvaluationLog:
@@ -119,4 +120,5 @@ def load_evaluations(path: str | os.PathLike[str]) -> "pd.DataFrame":
     in_order = sorted(entries, key=lambda key: key if isinstance(key, int) else np.inf)
     x = np.array([entries[key]["x"] for key in in_order], float).reshape(-1, len(columns.names))
     scores = np.array([[entries[key][name] for name in ("fun", "violation")] for key in in_order])
-    return columns.table(x, scores.reshape(-1, 2))
+    aux = [entries[key].get("aux", {}) for key in in_order]
+    return columns.table(x, scores.reshape(-1, 2), aux)

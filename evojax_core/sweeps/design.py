@@ -1,6 +1,7 @@
 """Which settings a sweep tries: a full grid, or a random or Sobol sample."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.box import Box
+from evojax_core.core.problem import ARGS
 from evojax_core.core.settings import describe
 from evojax_core.engines.engine import Report
 from evojax_core.running import results
@@ -21,6 +23,14 @@ if TYPE_CHECKING:
 
 MAX_RUNS = 10**9
 MAX_PROGRAMS = 10_000
+_LONGEST_LABEL = 8  # items in a tuple
+
+
+class Numbered:
+    """A value for `args` that cannot be its own label, such as a data set. It goes by its place."""
+
+    def __init__(self, value: Any, place: int) -> None:
+        self.value, self.__name__ = value, f"#{place}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,37 +79,40 @@ class Design:
     def described(self) -> dict[str, Any]:
         return {name: describe(values) for name, (_, values) in self.settings.items()}
 
-    def groups(
-        self, algorithm: Algorithm
-    ) -> Iterator[tuple[Algorithm, np.ndarray, dict[str, Any]]]:
-        """Sets of cells that differ only in numbers: an algorithm, the cells, and those numbers."""
-        fixed = [name for name in self.settings if not self._is_number(name, algorithm)]
-        kinds = np.zeros(self.cells, np.int64)
-        for name in fixed:
+    def alike(self, names: list[str], cells: np.ndarray) -> list[np.ndarray]:
+        """These cells in sets that have the same values of the settings in `names`."""
+        kinds = np.zeros(len(cells), np.int64)
+        for name in names:
             codes = np.unique(labels(self.settings[name][1]), return_inverse=True)[1]
-            combined = kinds * (codes.max() + 1) + codes[self.positions(name)]
+            combined = kinds * (codes.max() + 1) + codes[self.positions(name)[cells]]
             kinds = np.unique(combined, return_inverse=True)[1]
         if kinds.max() >= MAX_PROGRAMS:
             raise ValueError(
-                f"The values of {', '.join(fixed)} make {kinds.max() + 1:,} variants, each a "
+                f"The values of {', '.join(names)} make {kinds.max() + 1:,} variants, each a "
                 f"program to compile. The limit is {MAX_PROGRAMS:,}."
             )
-        positions = {name: self.positions(name) for name in self.settings}
-        for kind in range(kinds.max() + 1):
-            cells = np.flatnonzero(kinds == kind)
-            first = {n: values[positions[n][cells[0]]] for n, (_, values) in self.settings.items()}
-            variant = algorithm.replace(**first)
-            swept = {}
-            for name in (name for name in self.settings if name not in fixed):
-                values = self.settings[name][1]
+        return [cells[kinds == kind] for kind in range(kinds.max() + 1)]
+
+    def numbers(self, name: str, cells: np.ndarray) -> np.ndarray:
+        return np.array(self.settings[name][1], float)[self.positions(name)[cells]]
+
+    def groups(self, algorithm: Algorithm) -> Iterator[tuple[Algorithm, np.ndarray, list[str]]]:
+        """Sets of cells whose algorithms differ only in numbers: one, the cells, and those names."""
+        own = [name for name in self.settings if not name.startswith(ARGS)]
+        swept = [name for name in own if self._is_number(name, algorithm)]
+        positions = {name: self.positions(name) for name in own}
+        for cells in self.alike([name for name in own if name not in swept], np.arange(self.cells)):
+            variant = algorithm.replace(
+                **{name: self.settings[name][1][positions[name][cells[0]]] for name in own}
+            )
+            for name in swept:
                 # Checks are intervals, so the extremes stand for every value (NaN spreads to both).
-                for extreme in (np.min(values), np.max(values)):
+                for extreme in (np.min(self.settings[name][1]), np.max(self.settings[name][1])):
                     variant.replace(**{name: extreme.item()})
-                swept[name] = np.array(values, float)[positions[name][cells]]
             yield variant, cells, swept
 
     def _is_number(self, name: str, algorithm: Algorithm) -> bool:
-        if not all(map(_is_real, self.settings[name][1])):
+        if not all(map(is_real, self.settings[name][1])):
             return False
         parts = {
             n: values[0] for n, (_, values) in self.settings.items() if name.startswith(f"{n}.")
@@ -112,13 +125,13 @@ def leaf_names(algorithm: Algorithm) -> list[str]:
     return [jax.tree_util.keystr(path)[1:] for path, _ in jax.tree.leaves_with_path(algorithm)]
 
 
-def _is_real(value: Any) -> bool:
+def is_real(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def labels(values: Sequence[Any]) -> np.ndarray:
     """Numbers stay numbers; anything else is labelled with its text."""
-    if all(map(_is_real, values)) or all(isinstance(value, bool) for value in values):
+    if all(map(is_real, values)) or all(isinstance(value, bool) for value in values):
         return np.array(values)
     namesakes: dict[str, list[Any]] = {}
     texts = []
@@ -145,14 +158,27 @@ def _values(name: Any, values: Any) -> list[Any]:
     if not isinstance(name, str):
         raise TypeError(f"A grid's keys are names of settings, got {name!r}.")
     if isinstance(values, np.ndarray | jax.Array):
-        values = values.tolist()
+        values = list(values) if name.startswith(ARGS) and values.ndim > 1 else values.tolist()
     if isinstance(values, str | Mapping | set) or not hasattr(values, "__len__") or not len(values):
         raise TypeError(f"grid[{name!r}] must be a list of at least one value, got {values!r}.")
+    if name.startswith(ARGS):
+        values = [_for_args(value, place) for place, value in enumerate(values)]
     values = [tuple(value) if isinstance(value, list) else value for value in values]
     seen, counts = np.unique(labels(values), return_counts=True)
     if counts.max() > 1:
         raise ValueError(f"grid[{name!r}] has {seen[counts.argmax()]} more than once.")
     return values
+
+
+def _for_args(value: Any, place: int) -> Any:
+    is_array = isinstance(value, np.ndarray | np.generic | jax.Array)
+    plain = value.tolist() if is_array and value.size <= _LONGEST_LABEL else value
+    items = plain if type(plain) in (list, tuple) and len(plain) <= _LONGEST_LABEL else [plain]
+    is_label = all(isinstance(item, str | numbers.Real | None) for item in items)
+    is_kept = is_array and value.ndim  # an array stays one, whatever the problem has in its place
+    if inspect.isroutine(value) or (is_label and not is_kept):
+        return plain
+    return Numbered(value, place)
 
 
 def as_design(grid: Any, runs: int) -> Design:

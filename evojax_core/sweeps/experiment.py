@@ -18,10 +18,12 @@ from evojax_core.core.stop import Stop
 from evojax_core.core.tree import size_in_bytes
 from evojax_core.engines.engine import Engine, Report, Tile
 from evojax_core.running import results
+from evojax_core.running.job import Job
 from evojax_core.running.placement import suits_accelerator
 from evojax_core.running.request import Request
 from evojax_core.running.revision import step_identity
-from evojax_core.running.step import Job
+from evojax_core.running.structures import ORIGIN, Origin
+from evojax_core.sweeps import arguments
 from evojax_core.sweeps.design import as_design, labels, leaf_names
 from evojax_core.sweeps.folder import Call, Variant
 from evojax_core.tracing.identity import digest
@@ -39,16 +41,22 @@ class Group:
 
     algorithm: Algorithm
     cells: np.ndarray
-    numbers: np.ndarray  # (cells, leaves)
+    numbers: np.ndarray  # (cells, leaves and then swept `args`)
     engine: Engine
-    swept: tuple[str, ...]  # the settings in which the cells differ
+    columns: dict[str, int]  # of `numbers`, for each setting in which the cells differ
     job: Job
     adapted: Algorithm  # as the loop runs it
+    case: arguments.Case | None  # None unless the grid has an axis over `args`
+
+    @functools.cached_property
+    def code(self) -> str:
+        """The identity of the algorithm's step, which only a folder needs."""
+        return step_identity(self.job, self.adapted).portable()
 
     @functools.cached_property
     def step(self) -> str:
-        """The identity of the algorithm's step, which only a folder needs."""
-        return step_identity(self.job, self.adapted).portable()
+        """What tells this group's runs from the others' in a folder, apart from their numbers."""
+        return self.code if self.case is None else digest(self.code, self.case.identity)
 
 
 @dataclasses.dataclass
@@ -71,6 +79,8 @@ class Experiment:
         self.runs = checks.integer("runs", runs, 1)
         self.seed = checks.integer("seed", seed, 0, MAX_SEED)
         self.design = as_design(grid, self.runs)
+        if request.problem.has_aux and request.problem.on_host and jax.process_count() > 1:
+            raise ValueError("Several processes cannot share a sweep of a host function with aux.")
         self.size = self.design.cells * self.runs
         results.refuse_if_too_large(self.size, (request.problem.dim + 6) * request.dtype.itemsize)
 
@@ -79,22 +89,36 @@ class Experiment:
 
     def prepare(self) -> None:
         """Make the engines and the table, once the device is chosen."""
-        self.groups = [self._group(*group) for group in list(self.design.groups(self.algorithm))]
+        variants = list(self.design.groups(self.algorithm))
+        self.cases = list(arguments.cases(self.request, self.design))
+        self.groups = [
+            self._group(variant, shared, swept, case)
+            for variant, cells, swept in variants
+            for case in self.cases
+            if len(shared := cells if len(self.cases) == 1 else np.intersect1d(cells, case.cells))
+        ]
 
         shapes = results.widest(results.tabled(group.engine.report_shapes) for group in self.groups)
         results.refuse_if_too_large(self.size, size_in_bytes(shapes))
         self.table = {name: np.zeros((self.size, *s.shape), s.dtype) for name, s in shapes.items()}
 
-    def _group(self, variant: Algorithm, cells: np.ndarray, swept: dict[str, Any]) -> Group:
-        variant = variant.suited_to(self.request.problem.space)
-        numbers = np.tile(np.array(jax.tree.leaves(variant), float), (len(cells), 1))
-        for column, name in enumerate(leaf_names(variant)):
-            numbers[:, column] = swept.get(name, numbers[:, column])
-        adapted = self.request.adapted(variant)
+    def _group(
+        self, variant: Algorithm, cells: np.ndarray, swept: list[str], case: arguments.Case
+    ) -> Group:
+        request = case.request
+        variant = variant.suited_to(request.problem.space)
+        names = [*leaf_names(variant), *case.places]
+        first = [*jax.tree.leaves(variant), *[0.0] * len(case.places)]
+        numbers = np.tile(np.array(first, float), (len(cells), 1))
+        columns = {name: names.index(name) for name in (*swept, *case.places)}
+        for name, column in columns.items():
+            numbers[:, column] = self.design.numbers(name, cells)
+        adapted = request.adapted(variant)
         share = -(-len(cells) * self.runs // jax.process_count())
-        job = self.request.job(adapted)
-        engine = self.request.engine(job, adapted, share, streams=self.runs)
-        return Group(variant, cells, numbers, engine, tuple(swept), job, adapted)
+        job = request.job(adapted).replace(swept=tuple(case.places.values()))
+        engine = request.engine(job, adapted, share, streams=self.runs)
+        own_case = None if request is self.request else case
+        return Group(variant, cells, numbers, engine, columns, job, adapted, own_case)
 
     def rows_of(self, group: Group) -> np.ndarray:
         return (group.cells[:, None] * self.runs + np.arange(self.runs)).ravel()
@@ -140,7 +164,9 @@ class Experiment:
 
     def dataset(self) -> "xr.Dataset":
         coordinates = self.request.problem.space.labels()
-        return self.design.labelled(self.table, self.runs, coordinates, self.attrs())
+        dataset = self.design.labelled(self.table, self.runs, coordinates, self.attrs())
+        dataset.encoding[ORIGIN] = Origin(self.request.problem)
+        return dataset
 
     def identity(self) -> dict[str, Any]:
         """All that a run depends on, but for the values of the grid and the number of runs.
@@ -158,7 +184,7 @@ class Experiment:
             if isinstance(holder, dict):
                 holder.pop(name, None)
         structure: Any = jax.tree.structure(self.algorithm)
-        same = (g.step for g in self.groups if jax.tree.structure(g.algorithm) == structure)
+        same = (g.code for g in self.groups if jax.tree.structure(g.algorithm) == structure)
         return {
             **{key: problem[key] for key in ("space", "maximize", "noisy")},
             **{key: described[key] for key in ("budget", "x0", "history", "dtype", "seed")},
@@ -184,10 +210,9 @@ class Experiment:
     def variant(self, group: Group) -> Variant:
         place = dict(zip(self.design.sizes, np.unravel_index(group.cells[0], self.design.shape)))
         shared = {
-            n: own[place[dim]] for n, (dim, own) in self._labels.items() if n not in group.swept
+            n: own[place[dim]] for n, (dim, own) in self._labels.items() if n not in group.columns
         }
-        columns = {name: leaf_names(group.algorithm).index(name) for name in group.swept}
-        return Variant(group.step, group.step, shared, columns, group.numbers[0].tolist())
+        return Variant(group.step, group.step, shared, group.columns, group.numbers[0].tolist())
 
     def call(self) -> Call:
         space, variants = self.request.problem.space, list(map(self.variant, self.groups))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evojax_core.core.problem import ARGS
 from evojax_core.core.stop import Stop
 from evojax_core.engines.engine import Report, Tile
 from evojax_core.running.results import tabled
@@ -41,7 +42,12 @@ class Journal:
         elif stored is not None:
             manifest.refuse_if_different(folder, stored, self._identity)
             _refuse_if_relabelled(folder, calls)
-        self._witnesses = Witnesses(folder, experiment.request)
+        requests = {folder: experiment.request} | {
+            folder / "cases" / case.identity: case.request
+            for case in experiment.cases
+            if case.request is not experiment.request
+        }
+        self._witnesses = [Witnesses(*pair) for pair in requests.items()]
 
         self._steps = {variant.name: variant.step for call in calls for variant in call.variants}
         self._cells: dict[tuple[str, bytes], list[tuple[Group, int]]] = {}
@@ -98,7 +104,8 @@ class Journal:
         return self.folder / f"{kind}s" / f"{name}.npz"
 
     def _write(self, kind: str, task: Task, arrays: Report) -> None:
-        self._witnesses.save()
+        for witnesses in self._witnesses:
+            witnesses.save()
         tile = task.tile
         header = {"variant": task.group.step, "generation": tile.generation}
         arrays = arrays | {"numbers": tile.numbers, "keys": tile.keys}
@@ -109,8 +116,8 @@ class Journal:
         engine = task.group.engine
         if (arrays := engine.checkpoint(task.tile)) is None:
             return
-        # Side by side, a report measures noisy answers, which is too dear to do again and again.
-        is_dear = engine.wide and task.group.job.noisy and not is_last
+        # Side by side, a report measures the answers, which is too dear to do again and again.
+        is_dear = engine.wide and task.group.job.is_measured(task.group.adapted) and not is_last
         try:
             if len(task.tile) > 1 and not is_dear:  # such a tile may hold the whole sweep
                 report = tabled(engine.report(task.tile, device))
@@ -132,6 +139,7 @@ def _refuse_if_relabelled(folder: Path, calls: list[Call]) -> None:
     for variant in (variant for call in calls for variant in call.variants):
         cell = ", ".join(f"{name}={label}" for name, label in sorted(variant.labels.items()))
         if steps.setdefault(cell, variant.step) != variant.step:
+            what = "args or the algorithm's code" if ARGS in cell else "the algorithm's code"
             raise manifest.different_experiment(
-                folder, f"the algorithm's code was other than it is now for {cell or 'the grid'}"
+                folder, f"{what} was other than it is now for {cell or 'the grid'}"
             )

@@ -45,7 +45,8 @@ def sweep(
     Args:
         problem: A `Problem`.
         algorithm: An instance such as `DE()`. By default it is `default_algorithm`'s choice.
-        grid: A dict from settings to their values, or a design such as `sobol_design`'s.
+        grid: A dict from settings to their values, or a design such as `sobol_design`'s. A key
+            such as "args.0" or "args.gravity" names one of the problem's `args`.
         runs: Independent runs in each cell. Their random numbers depend only on `seed` and their
             number, so cells share them.
         seed: It fixes the random numbers.

@@ -120,6 +120,7 @@ class Witnesses:
         """Call this before storing any evaluation."""
         if not self._is_needed:
             return
+        self._folder.mkdir(parents=True, exist_ok=True)
         self._edits.save()
         if self._results:
             columns = map(np.array, zip(*self._points))

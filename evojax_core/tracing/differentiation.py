@@ -33,7 +33,7 @@ _known: Memo[Found] = Memo(128)
 def differentiated(objective: Objective, space: Space, is_allowed: bool) -> tuple[Objective, Offer]:
     """The objective with its derivative if it has one and that `is_allowed`, and what it offers."""
     types = objective.output_types
-    margins, residuals = (0 if kind is None else kind.size for kind in types[3:])
+    margins, residuals = (0 if kind is None else kind.size for kind in types[3:5])
     residuals *= space.size <= DENSE_DIM
     found = _derivative(objective, space, margins, residuals) if is_allowed else None
     if found is None:
@@ -66,7 +66,7 @@ def _derivative(objective: Objective, space: Space, margins: int, residuals: int
         for transform, passes in modes:
             # JAX has many ways to say that it cannot differentiate an operation.
             with contextlib.suppress(Exception):
-                function = _derivatives_by(transform, primal, data, dim, bool(residuals))
+                function = _derivatives_by(transform, objective, dim, bool(residuals))
                 trace, constants = Trace.of(function, *(v.aval for v in primal.jaxpr.invars))
                 if _is_safe(trace, primal):
                     return trace, constants, passes
@@ -75,13 +75,14 @@ def _derivative(objective: Objective, space: Space, margins: int, residuals: int
     # A trace's identity does not show custom rules, which the user may have edited.
     if primal.calls("custom_jvp_call", "custom_vjp_call"):
         return attempt()
-    return _known.get((primal, data, dim, jax.enable_x64.value), attempt)
+    return _known.get((primal, objective.aux, data, dim, jax.enable_x64.value), attempt)
 
 
 def _derivatives_by(
-    transform: Any, primal: Trace, data: int, dim: int, is_fit: bool
+    transform: Any, objective: Objective, dim: int, is_fit: bool
 ) -> Callable[..., Any]:
-    """A function of the trace's inputs, of which the first `data` come before the candidate."""
+    """A function of the trace's inputs."""
+    primal, data = objective.trace, len(objective.closed_over) + len(objective.args)
     is_barred = is_fit and primal.calls("custom_vjp_call")
     jaxpr = edited(primal.jaxpr, _without_reverse_rule) if is_barred else primal.jaxpr
     evaluate = jaxpr_as_fun(ClosedJaxpr(jaxpr, ()))
@@ -93,7 +94,7 @@ def _derivatives_by(
         def terms(reals: list[Array]) -> Any:
             given = iter(reals)
             point = [next(given) if real else array for array, real in zip(arrays, is_real)]
-            found = Outputs.of(evaluate(*inputs[:data], *point, inputs[-1]))
+            found = Outputs.of(evaluate(*inputs[:data], *point, inputs[-1]), objective.aux)
             wanted = found.residuals if is_fit else found.value, found.margins
             return wanted, wanted
 

@@ -16,6 +16,7 @@ import numpy as np
 from evojax_core.core import checks, constraints
 from evojax_core.core.domain import Domain
 from evojax_core.core.problem import Problem
+from evojax_core.core.promotion import users_rules
 from evojax_core.core.tree import own_copy
 from evojax_core.tracing.readings import instructions, readings
 
@@ -24,7 +25,9 @@ _LIBRARIES = ("builtins", "jax", "jaxlib", "numpy", "pandas", "evojax_core")
 
 def can_be_called(problem: Problem) -> bool:
     """Whether it needs no key, and holds no tracer of the user's `jit` or `vmap`."""
-    return not problem.noisy and not checks.is_traced(problem.arg_leaves, problem.space)
+    return not problem.noisy and not checks.is_traced(
+        problem.arg_leaves, problem.space, problem.carry and problem.carry.initial
+    )
 
 
 def points(problem: Problem, dtype: np.dtype, n: int) -> list[Any]:
@@ -42,8 +45,8 @@ def _test_points(space: Any, dtype: np.dtype, n: int) -> jax.Array:
 
 def evaluate(problem: Problem, x: Any) -> list[Any]:
     """What a trace would give at `x`: the value, and the two parts of any violation."""
-    with np.errstate(all="ignore"), jax.core.eval_context():
-        value = problem.value_of(problem.fn(own_copy(x), *problem.args), np)
+    with np.errstate(all="ignore"), jax.core.eval_context(), users_rules():
+        value = problem.value_of(problem.split(problem.fn(own_copy(x), *problem.own_args))[0], np)
         found = constraints.evaluated(problem.bound_constraints(), x, problem.args, np)
         return [value, *(constraints.measure(found, np) if problem.constraints else ())]
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from jax.extend.core import Literal
 from evojax_core.core.choice import NEEDS_HOST
 from evojax_core.core.dtypes import float_dtype
 from evojax_core.core.problem import Problem
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.unbounded import Unbounded
 from evojax_core.tracing import conversions, own_call, rounded_data
 from evojax_core.tracing.integers import trace_without_wrapping
@@ -30,13 +31,16 @@ class Traced(NamedTuple):
     note: str = ""  # what limits the precision, if anything does
 
 
-def precision(dtype: np.dtype) -> Any:
+@contextlib.contextmanager
+def precision(dtype: np.dtype) -> Iterator[None]:
     """The scope in which a driver computes. It is per thread, and leaves the global flag alone."""
     if dtype == _DOUBLE and not jax.enable_x64.value:
         conversions.keep_modes_apart()
-    return jax.enable_x64(bool(dtype == _DOUBLE or jax.enable_x64.value))
+    with jax.enable_x64(bool(dtype == _DOUBLE or jax.enable_x64.value)), numpys_rules():
+        yield
 
 
+@numpys_rules()
 def trace(problem: Problem, dtype: np.dtype) -> Objective:
     """The problem's program in `dtype`, or an error that says why it has none."""
     _check_space(problem, dtype)
@@ -71,6 +75,7 @@ def _checked(problem: Problem, dtype: np.dtype, catches: bool) -> Objective:
     return objective.replace(rewriting=Rewriting.suited_to(objective.trace, inputs))
 
 
+@numpys_rules()
 def trace_precisely(problem: Problem, wanted: Any) -> Traced:
     """In the `wanted` dtype, or else in float64 wherever that leaves the function's meaning."""
     own = problem.space.dtype if isinstance(problem.space, Unbounded) else _DOUBLE
@@ -80,9 +85,10 @@ def trace_precisely(problem: Problem, wanted: Any) -> Traced:
     if dtype == _SINGLE or jax.enable_x64.value:
         return Traced(trace(problem, dtype), dtype)
 
-    scope, catches = precision(dtype), _prepared(problem, dtype)
+    conversions.keep_modes_apart()
+    catches = _prepared(problem, dtype)
     in_float32 = functools.partial(_checked, problem, _SINGLE, catches)
-    with scope:
+    with precision(dtype):
         _check_space(problem, dtype)
         try:
             objective = _checked(problem, dtype, catches)

@@ -4,12 +4,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.scipy.stats import norm
 
 from evojax_core.algorithms.frugal import gaussian_process
 from evojax_core.algorithms.frugal.batches import whole_batches
 from evojax_core.algorithms.frugal.gaussian_process import Hyperparameters, Process
+from evojax_core.core import varying
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.ranking import Scores
@@ -173,7 +174,7 @@ class Bayesian(Algorithm):
 
         columns = jnp.zeros((self.batch, len(points)), points.dtype)
         start = 1 - jnp.sum(explained**2, axis=1), columns, is_new
-        return lax.scan(choose, start, told + jnp.arange(self.batch, dtype=told.dtype))[1]
+        return varying.scan(choose, start, told + jnp.arange(self.batch, dtype=told.dtype))[1]
 
     def update(self, search: Belief, x: Array, scores: Scores, ctx: Context) -> Belief:
         x, count = ctx.domain.space.snapped(x), self.wanted(search, ctx)

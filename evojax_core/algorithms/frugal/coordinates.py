@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_core.algorithms.frugal.batches import whole_batches
+from evojax_core.core import varying
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.ranking import Scores
@@ -91,7 +92,7 @@ class CoordinateSearch(Algorithm):
         value = jnp.where(search.value == jnp.inf, values[0], search.value)
         new = jnp.take_along_axis(x[1:], axes[:, None], 1)[:, 0], values[1:] - value
         new = new[0], jnp.where(jnp.isfinite(new[1]), new[1], jnp.inf)
-        (places, rises), _ = lax.scan(_inserted, (search.places, search.rises), (axes, *new))
+        (places, rises), _ = varying.scan(_inserted, (search.places, search.rises), (axes, *new))
         effects = jnp.min(jnp.where(places == x[0, :, None], rises, jnp.inf), axis=1)
         holds = abs(values[0] - value - jnp.sum(effects)) <= _ADDITIVE * jnp.sum(abs(effects))
         has_failed = ~(holds & (values[0] < jnp.inf)) & ~(values[0] < search.record)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_core.algorithms.local.descent import Probed, Step, Trial, _LocalSearch
+from evojax_core.core import varying
 from evojax_core.core.context import Context
 from evojax_core.core.settings import count
 from evojax_core.core.tree import Record
@@ -94,9 +95,9 @@ class LBFGS(_LocalSearch):
             return direction + (item[1] - weight * jnp.sum(change * direction)) * step, None
 
         ages = jnp.arange(self.memory, dtype=turn.dtype)
-        direction, alphas = lax.scan(towards_oldest, downhill, ages)
+        direction, alphas = varying.scan(towards_oldest, downhill, ages)
         direction *= jnp.where(model.gamma > 0, model.gamma, radius / steepness)
-        direction = lax.scan(towards_newest, direction, (ages, alphas), reverse=True)[0]
+        direction = varying.scan(towards_newest, direction, (ages, alphas), reverse=True)[0]
         direction = jnp.where(is_free, direction, 0)
         share = jnp.minimum(radius / jnp.linalg.norm(direction), 1)
         gain = jnp.sum(direction * downhill)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from jax import Array, lax
 
+from evojax_core.core import varying
 from evojax_core.core.elementary import LARGEST_ANGLE
 from evojax_core.tracing import ranges
 from evojax_core.tracing.identity import digest
@@ -56,7 +57,7 @@ class Rewriting:
         if self.is_on and row_length is not None:
             with contextlib.suppress(Exception):  # an error of the user's comes again below
                 return padding.while_loop(going, step, carry, row_length)
-        return lax.while_loop(going, step, carry)
+        return varying.while_loop(going, step, carry)
 
 
 def _angles_are_small(trace: Trace, inputs: Sequence[Any]) -> bool:

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from evojax_core.core import varying
 from evojax_core.core.platform import materialize
 from evojax_core.tracing.interpreter import bind, interpret
 
@@ -62,7 +63,9 @@ def while_loop(going: Callable[[T], Any], step: Callable[[T], T], carry: T, leng
         apply = functools.partial(_apply, length=length)
         return stored(interpret(traced.jaxpr, [*traced.consts, *marked(arrays)], apply))
 
-    return restored(lax.while_loop(lambda arrays: going(restored(arrays)), body, stored(leaves)))
+    return restored(
+        varying.while_loop(lambda arrays: going(restored(arrays)), body, stored(leaves))
+    )
 
 
 def _width(length: int) -> int:
