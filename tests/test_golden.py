@@ -37,6 +37,8 @@ CASES = {
     "OpenES": (ec.OpenES(10), NARROW),
     "PGPE": (ec.PGPE(10), NARROW),
     "SNES": (ec.SNES(), NARROW),
+    "ARS": (ec.ARS(10), NARROW),
+    "CRFMNES": (ec.CRFMNES(), PADDED),
     "LBFGS": (ec.LBFGS(3), NARROW),
     "LevenbergMarquardt": (ec.LevenbergMarquardt(3), NARROW),
     "SQP": (ec.SQP(3), NARROW),
@@ -75,7 +77,9 @@ def first_generations(name):
     curves = {key: fit.history[key].values[-6:].tolist() for key in ("best_f", "mean_f", "spread")}
     # In float32 a uniform number takes one word and not two, so those are other draws.
     x, _ = algorithm.ask(algorithm.init(ec.run_key(7, 3), space))
-    return curves | {"x": fit.x.astype(float).tolist(), "float32": np.array(x[-1], float).tolist()}
+    curves["best_f"][-1] = fit.state.best_f.item()  # the result may be the mean instead
+    best = np.array(fit.state.best_x, float)
+    return curves | {"x": best.tolist(), "float32": np.array(x[-1], float).tolist()}
 
 
 @pytest.mark.parametrize(

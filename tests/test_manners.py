@@ -25,11 +25,9 @@ def trained(algorithm, key, centre=0.3, steps=3):
     return jax.lax.scan(step, algorithm.init(key, BOX), length=steps)[0]
 
 
-def test_the_strict_rules_still_hold_for_the_objective():
+def test_the_strict_rule_for_ranks_still_holds_for_the_objective():
     with pytest.raises(ValueError, match="rank_promotion"):
         ec.minimize(lambda x: jnp.sum(x + jnp.ones((2, 3))), BOX, algorithm=ec.DE())
-    with pytest.raises(jax.dtypes.TypePromotionError):
-        ec.run(ec.Problem(lambda x: jnp.sum(x * jnp.arange(3)), BOX), ec.DE(), KEY)
 
 
 def on_shards(fn, *inputs):

@@ -1,3 +1,5 @@
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +7,9 @@ import optax
 import pytest
 
 import evojax_core as ec
-from tests.conftest import output_of, simulated_devices, spawn
+from evojax_core.command.loading import algorithm_from
+from evojax_core.core.settings import describe
+from tests.conftest import ROOT, compiling_nothing, output_of, simulated_devices, spawn
 from tests.zoo import every_algorithm
 
 KEY = jax.random.key(0)
@@ -112,6 +116,67 @@ def test_one_step_follows_the_papers_formula(kind):
     np.testing.assert_allclose(state.mean, start + step, rtol=1e-5)
     np.testing.assert_allclose(state.sigma, sigma * factor, rtol=1e-5)
     assert kind is ec.SNES or np.allclose(z[:4], -z[4:], atol=1e-6)
+
+
+def test_a_step_of_ars_follows_the_papers_formula():
+    ars, start = ec.ARS(12, 0.5, 0.3, elite_share=1 / 3), np.array([1.0, -1.0], np.float32)
+    x, state = ars.ask(ars.init(KEY, ec.Unbounded(start)))
+    rewards, directions = -np.sum(np.asarray(x) ** 2, axis=1), (np.asarray(x[:6]) - start) / 0.5
+    top = np.argsort(-rewards.reshape(2, 6).max(axis=0))[:2]
+    forward, backward = used = rewards.reshape(2, 6)[:, top]
+    step = 0.3 / (2 * used.std()) * (forward - backward) @ directions[top]
+    np.testing.assert_allclose(ars.tell(state, -rewards).mean, start + step, rtol=1e-5)
+
+
+def test_crfmnes_takes_the_steps_of_its_authors_code():
+    """tests/data/crfmnes.json is from their package, on our draws: see `bench.crfmnes`."""
+    theirs = json.loads((ROOT / "tests/data/crfmnes.json").read_text())
+    es, weights = ec.CRFMNES(10, 0.5), np.array(theirs["weights"])
+    with jax.enable_x64():
+        state = es.init(KEY, ec.Unbounded(np.full(len(weights), 3.0)))
+        for _ in range(theirs["generations"]):
+            x, state = es.ask(state)
+            state = es.tell(state, np.cumsum(x, axis=1) ** 2 @ weights)
+    for name in ("mean", "sigma", "scales", "v"):
+        np.testing.assert_allclose(getattr(state, name), theirs[name], rtol=1e-7, err_msg=name)
+
+
+@pytest.mark.parametrize("shaping", ["raw", "standardized", "log_ranks", jnp.sqrt])
+def test_shaping_gives_the_weights_and_a_failure_gets_the_worst(shaping):
+    es, start = ec.OpenES(8, 0.5, 1.0, "sgd", shaping=shaping), np.array([1.0, -1.0], np.float32)
+    x, state = es.ask(es.init(KEY, ec.Unbounded(start)))
+    values = np.array([3, 1, 4, 9, 5, 8, 2, 9], np.float32)
+    merit = np.log(5 / (np.argsort(np.argsort(values)) + 1)).clip(0)
+    weights = {
+        "raw": values,
+        "standardized": values / values.std(),
+        "log_ranks": -merit / merit.mean(),
+        jnp.sqrt: np.sqrt(values),
+    }[shaping]
+    step = -weights @ (np.asarray(x) - start) / (8 * 0.5**2)
+    values[7] = np.nan
+    np.testing.assert_allclose(es.tell(state, values).mean, start + step, rtol=1e-5)
+
+
+def test_an_optimisers_keywords_are_swept_like_any_setting():
+    es = ec.OpenES(8, learning_rate=0.1, optimizer={"name": optax.adamw, "nesterov": True})
+    flat = ec.Problem(lambda x, key: 0 * x[0], ec.Unbounded(jnp.ones(2)), noisy=True)
+    options = {"runs": 1, "max_generations": 4}
+    results = ec.sweep(flat, es, {"optimizer.weight_decay": [0, 0.5]}, **options)
+    np.testing.assert_allclose(results["x"][:, 0, 0], [1, 0.95**5], rtol=1e-5)
+    with compiling_nothing():
+        ec.sweep(flat, es, {"optimizer.weight_decay": [0.1, 0.2]}, **options)
+    es = es.replace(**{"optimizer.b1": 0.5})
+    rebuilt = algorithm_from(json.loads(json.dumps(describe(es))), ROOT)
+    assert rebuilt.optimizer.function is optax.adamw and jax.tree.leaves(rebuilt)[1] == 0.5
+    for settings, words in [
+        ({"weight_decay": 0.1}, "optimizer.weight_decay"),
+        ({"optimizer": {"name": "adam", "weight_decay": 0.1}}, "Allowed: learning_rate, b1"),
+        ({"optimizer": {"name": optax.adam(0.1), "b1": 0.1}}, "give a factory"),
+        ({"optimizer": {"name": "adam", "b1": "0.5"}}, "b1 must be a number"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            ec.OpenES(**settings)
 
 
 def test_the_estimate_is_the_true_gradient_within_its_sampling_error():

@@ -164,10 +164,16 @@ class Problem(Settings):
             raise ValueError(f"{path!r} names nothing, as the problem has no args.")
         first, *rest = path.removeprefix(ARGS).split(".")
         places = {str(i): str(i) for i in range(len(self.args))}
-        with contextlib.suppress(TypeError, ValueError):  # it has no signature
-            names = list(inspect.signature(unmarked(self.fn)).parameters)[len(self._leading) :]
-            places |= dict(zip(names, list(places)))
+        places |= dict(zip(self.arg_names, list(places)))
         return [places[checks.one_of("part of args,", first, places)], *rest]
+
+    @property
+    def arg_names(self) -> list[str]:
+        """What the objective calls its `args`, if it has a signature."""
+        with contextlib.suppress(TypeError, ValueError):
+            names = list(inspect.signature(unmarked(self.fn)).parameters)
+            return names[len(self._leading) :][: len(self.args)]
+        return []
 
     @property
     def _leading(self) -> list[str]:

@@ -1,7 +1,9 @@
-"""JAX's strict rules for ranks and dtypes hold for the user's functions, and not for ours.
+"""What becomes of JAX's strict rules for ranks and dtypes, if the user has switched them on.
 
 The algorithms are written as their papers are, with rows added to matrices and counts multiplied by
-floats. Tracing them under NumPy's rules gives the same program whatever the user has switched on.
+floats, so they are traced under NumPy's rules. The user's objective is still held to the rule for
+ranks, which catches its mistakes. It is not held to that for dtypes, as the drivers choose the
+dtypes that it gets.
 """
 
 import contextlib
@@ -11,33 +13,24 @@ from typing import Any
 
 import jax
 
-_NUMPYS = "allow", "standard"
-_users: contextvars.ContextVar[Any] = contextvars.ContextVar("users_rules", default=None)
+_users: contextvars.ContextVar[str | None] = contextvars.ContextVar("rule_for_ranks", default=None)
 
 
-@contextlib.contextmanager
-def _under(rules: Any, users: Any) -> Iterator[None]:
-    token = _users.set(users)
-    try:
-        with jax.numpy_rank_promotion(rules[0]), jax.numpy_dtype_promotion(rules[1]):
-            yield
-    finally:
-        _users.reset(token)
-
-
-def _users_own() -> Any:
-    return _users.get() or (jax.numpy_rank_promotion.value, jax.numpy_dtype_promotion.value)
+def _users_rule() -> Any:
+    return _users.get() or jax.numpy_rank_promotion.value
 
 
 @contextlib.contextmanager
 def numpys_rules() -> Iterator[None]:
     """The scope of the library's own arithmetic. It can decorate a function too."""
-    with _under(_NUMPYS, _users_own()):
-        yield
+    token = _users.set(_users_rule())
+    try:
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            yield
+    finally:
+        _users.reset(token)
 
 
-@contextlib.contextmanager
-def users_rules() -> Iterator[None]:
-    """The scope in which the user's objective is called."""
-    with _under(_users_own(), None):
-        yield
+def users_rules() -> Any:
+    """The scope, within that one, in which the user's objective is called."""
+    return jax.numpy_rank_promotion(_users_rule())

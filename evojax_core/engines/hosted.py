@@ -61,7 +61,8 @@ class HostEngine(Engine):
 
     def __init__(self, job: "Job", algorithm: Algorithm, function: HostFunction) -> None:
         self.program = program_for(job, algorithm)
-        self.pace, self.report_shapes = self.program.pace_for(job), self.program.report_shapes
+        self.pace = self.program.pace_for(job)
+        self.report_shapes = with_named_scalars(self.program.report_shapes, [])
         self._job, self._function, self._places = job, function, Places()
         self._is_measured = job.is_measured(algorithm)
 

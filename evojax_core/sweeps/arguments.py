@@ -14,7 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import ARGS
+from evojax_core.core.settings import fields
 from evojax_core.running.request import Request
 from evojax_core.sweeps.design import Design, Numbered, is_real
 from evojax_core.tracing.identity import digest
@@ -44,8 +46,11 @@ class Case:
         return digest(sorted(digests.items()), sorted(self.places.items()))
 
 
-def cases(request: Request, design: Design) -> Iterator[Case]:
+def cases(request: Request, design: Design, algorithm: Algorithm) -> Iterator[Case]:
     axes = {name: design.settings[name][1] for name in design.settings if name.startswith(ARGS)}
+    for name in design.settings.keys() - axes.keys():
+        if name in request.problem.arg_names and name not in fields(algorithm):
+            raise ValueError(f"{name!r} is an argument of the objective. Write '{ARGS}{name}'.")
     if not axes:
         yield Case(request, np.arange(design.cells), {})
         return
@@ -54,6 +59,9 @@ def cases(request: Request, design: Design) -> Iterator[Case]:
         if request.problem.overlap(name, other):
             raise ValueError(f"The grid's {name!r} and {other!r} name the same part of args.")
     reals = [name for name in axes if _are_floats(axes[name], owns[name])]
+    for name in reals:
+        if np.isnan(axes[name]).any():
+            raise ValueError(f"grid[{name!r}] has NaN, which labels no cell.")
     positions = {name: design.positions(name) for name in axes}
 
     def values_in(cell: int) -> dict[str, Any]:

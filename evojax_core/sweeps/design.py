@@ -14,6 +14,7 @@ from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.box import Box
 from evojax_core.core.problem import ARGS
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.settings import describe
 from evojax_core.engines.engine import Report
 from evojax_core.running import results
@@ -236,7 +237,7 @@ def _sampled(ranges: Mapping[str, Any], unit: np.ndarray) -> Design:
                 raise TypeError(f"{name!r} needs a scalar Box, a (low, high) tuple or a list.")
             if box.endless:
                 raise ValueError(f"The range of {name!r} must be finite.")
-            with jax.enable_x64():
+            with jax.enable_x64(), numpys_rules():
                 lower, upper = box.limits()
                 values = box.decode(lower + (upper - lower) * u[:, None]).tolist()
         settings[name] = ("sample", values)

@@ -89,8 +89,8 @@ class Experiment:
 
     def prepare(self) -> None:
         """Make the engines and the table, once the device is chosen."""
+        self.cases = list(arguments.cases(self.request, self.design, self.algorithm))
         variants = list(self.design.groups(self.algorithm))
-        self.cases = list(arguments.cases(self.request, self.design))
         self.groups = [
             self._group(variant, shared, swept, case)
             for variant, cells, swept in variants

@@ -11,7 +11,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from jax import Array, lax
+from jax import Array
 
 from evojax_core.core import varying
 from evojax_core.core.elementary import LARGEST_ANGLE
