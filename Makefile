@@ -14,7 +14,9 @@ demo: $(VENV)/.has-base
 test: $(VENV)/.has-test
 	$(PYTEST) -m 'not slow'
 
+# gymnax would hold JAX back to the last that it knows, so the extra has only what it needs.
 test-slow: $(VENV)/.has-test
+	$(VENV)/bin/pip install -q --no-deps 'gymnax>=1.1'
 	$(PYTEST) -m slow
 
 # The accelerator's programs on a CPU: on one device, and on four.

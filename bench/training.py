@@ -16,7 +16,7 @@ import evojax_core as ec
 from bench.peers import evosax_strategy
 from bench.timing import OURS, machine, memory, race, show
 
-PAIRS = {"OpenES": "Open_ES", "PGPE": "PGPE", "SNES": "SNES"}
+PAIRS = {"OpenES": "Open_ES", "PGPE": "PGPE", "SNES": "SNES", "ARS": "ARS", "CRFMNES": "CR_FM_NES"}
 MEMBERS = 128
 
 
@@ -43,7 +43,8 @@ def looped(step, state, best, steps):
 
 def ours(name, params, steps):
     # The optimisers and first step sizes are evosax's defaults.
-    options = {} if name == "SNES" else {"optimizer": optax.sgd, "learning_rate": 1e-3}
+    optimizer = {"optimizer": optax.adam if name == "ARS" else optax.sgd, "learning_rate": 1e-3}
+    options = {} if name in ("SNES", "CRFMNES") else optimizer
     algorithm = getattr(ec, name)(pop_size=MEMBERS, sigma=1.0, **options)
 
     def step(state):

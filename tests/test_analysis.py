@@ -104,6 +104,7 @@ def test_the_best_population_size_at_equal_budgets():
         ec.characterize(ec.DE(), [ec.Problem(jnp.sum, [(0, 1)])])
 
 
+@pytest.mark.slow
 def test_each_diagnosis():
     problem = ec.problems.get("rastrigin", 10)
     cases = {

@@ -7,9 +7,11 @@ import pytest
 
 import evojax_core as ec
 from bench import discrete
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.operators.neighbours import Flips, Reorderings
 
 
+@numpys_rules()
 def neighbours(moves, x, each=400):
     def draw(words):
         rng, kinds = ec.Rng(words, x.dtype), jnp.repeat(jnp.arange(moves.kinds), each)

@@ -72,7 +72,7 @@ def test_updates_equal_the_tutorials_on_the_covariance_itself(n):
         for generation in range(1, 30):
             root = np.asarray(state.factor) / sigma  # of `cov`, as checked below; any root will do
             x, state = cma.ask(state)
-            fitness = np.cumsum(x - 9, axis=1) ** 2 @ np.arange(1, n + 1)
+            fitness = np.cumsum(x - 9, axis=1) ** 2 @ np.arange(1.0, n + 1)
             state = cma.tell(state, fitness)
             y = (np.asarray(x)[np.argsort(fitness)] - mean) / sigma
             z, step = np.linalg.solve(root, y.T).T, w.clip(0) @ y

@@ -181,6 +181,7 @@ SMALLEST = {"DE": 4, "ES": 1, "GA": 2, "OpenES": 2, "PGPE": 2, "SNES": 2, "ARS":
 
 
 @every_algorithm
+@pytest.mark.slow
 def test_one_dimension_maximized_under_a_constraint_with_the_smallest_population(algorithm):
     if "pop_size" in vars(algorithm):
         algorithm = algorithm.replace(pop_size=SMALLEST.get(name_of(algorithm), 4))

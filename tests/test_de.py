@@ -8,6 +8,7 @@ from scipy import stats
 
 import evojax_core as ec
 from evojax_core.core.domain import Domain
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.operators import differential, repair
 from tests.test_random import source
 
@@ -119,6 +120,7 @@ def test_dither_and_jitter_vary_F_where_they_should():
     assert np.mean(jittered[..., 0] == -jittered[..., -2]) < 0.01
 
 
+@numpys_rules()
 def test_repairs():
     domain, x = Domain.of(ec.Box(0.0, 4.0, 4), np.float32), jnp.array([[-1.0, 3.0, 5.0, 11.0]])
     expected = {"clip": [0, 3, 4, 4], "reflect": [1, 3, 3, 3], "midpoint": [1, 3, 3, 3]}

@@ -24,6 +24,8 @@ def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(blocks(page, "python"))
     assert "assert " in code
+    if "import gymnax" in code:
+        pytest.importorskip("gymnax", reason="`make test-slow` installs it")
     exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
     plt.close("all")
 

@@ -7,6 +7,7 @@ from scipy import stats
 import evojax_core as ec
 from evojax_core.command.config import read_config
 from evojax_core.core.domain import Domain
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.operators import crossover, mutation, selection
 from tests.conftest import ROOT
 from tests.test_random import source
@@ -139,6 +140,7 @@ def test_selection_probabilities(operator, weights):
     np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.008)
 
 
+@numpys_rules()
 def test_real_operators_follow_their_distributions():
     a, b, ctx = jnp.zeros((N, 1)), jnp.ones((N, 1)), context(ec.Box(-1.0, 1.0, 1))
     samples = {
@@ -171,6 +173,7 @@ def test_the_bit_flip_rate_decays_to_its_floor():
     np.testing.assert_allclose(rates, [0.4, 0.1, 0.05], atol=0.005)
 
 
+@numpys_rules()
 def test_permutation_operators_match_their_definitions():
     n = 7
     a, b = (np.asarray(source(seed).permutations(300, n), np.float32) for seed in (1, 2))

@@ -27,6 +27,7 @@ def finished(results):
 
 
 @cpu_only
+@pytest.mark.slow
 def test_results_hold_the_runs_of_every_call(tmp_path):
     wide = sweep(tmp_path, grid={"F": [0.8, 0.3, 0.5]}, runs=4)
     assert sweep(tmp_path, grid={"F": [0.5]}, runs=2)["fun"].shape == (1, 2)
@@ -42,6 +43,7 @@ def test_results_hold_the_runs_of_every_call(tmp_path):
     assert json.loads(stored.attrs["settings"])["grid"]["F"][-1] == [0.4, 0.9]
 
 
+@pytest.mark.slow
 def test_two_sampled_designs_are_joined(tmp_path):
     ranges = {"F": (0.2, 0.9), "pop_size": [6, 10]}
     both = [sweep(tmp_path, grid=ec.sobol_design(ranges, 4, seed)) for seed in (0, 1)]
@@ -95,6 +97,7 @@ def test_an_interrupted_host_sweep_repeats_no_evaluation(tmp_path, calls, error,
     xr.testing.assert_equal(resumed, sweep(None, ec.host(distance), **options))
 
 
+@pytest.mark.slow
 def test_an_interrupted_extension_and_an_interrupted_study_open(tmp_path):
     fn, _ = failing_after(4 + 60 * 3, RuntimeError)
     options = {"runs": 2, "max_generations": 5}
@@ -232,6 +235,7 @@ def test_a_folder_of_version_1_resumes(old_folder, name, options, begun, monkeyp
     assert json.loads((folder / "experiment.json").read_text())["format_version"] == 2
 
 
+@pytest.mark.slow
 def test_a_study_of_version_1_resumes(old_folder):
     algorithms, folder = {"a": ec.DE(10), "b": ec.GA(10)}, old_folder("study")
     ec.study(algorithms, [ec.problems.get("sphere", 2)], runs=3, max_evals=100, out=folder)

@@ -162,18 +162,15 @@ def test_start_points_are_counted_and_leave_the_search_as_it_was(algorithm):
     calls, starts = [], np.linspace(-1, 1, 18).reshape(6, 3)
     logged = ec.host(lambda x: calls.append(x) or bowl(x))
     fit = solve(logged, algorithm=algorithm, x0=starts, max_generations=2, history=True)
-    assert fit.nfev == len(calls) == 6 + 3 * 4 and fit.history["evals"].values.tolist() == [
-        10,
-        14,
-        18,
-    ]
+    assert fit.nfev == len(calls) == 6 + 3 * 4 + algorithm.answers_with_mean
+    assert fit.history["evals"].values.tolist() == [10, 14, fit.nfev]
     np.testing.assert_array_equal(calls[:6], starts)
     with jax.enable_x64():
         state = algorithm.init(ec.run_key(0), [(-5, 5)] * 3, x0=starts)
         for _ in range(3):
             x, state = algorithm.ask(state)
             state = algorithm.tell(state, jax.vmap(bowl)(x))
-    np.testing.assert_allclose(calls[-4:], x, rtol=1e-12)
+    np.testing.assert_allclose(calls[14:18], x, rtol=1e-12)
 
 
 def test_a_models_own_parameters_are_a_start_point():

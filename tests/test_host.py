@@ -26,6 +26,7 @@ def minimize(fn, **options):
 @pytest.mark.parametrize(
     "algorithm", [DE, ec.ES(12, mu=3), ec.LSHADE(), ec.IPOP(doublings=1)], ids=repr
 )
+@pytest.mark.slow
 def test_only_counted_candidates_are_evaluated_in_bounds_on_the_callers_thread(algorithm):
     calls = []
 
@@ -43,6 +44,7 @@ def test_only_counted_candidates_are_evaluated_in_bounds_on_the_callers_thread(a
     assert fit.fun == values.min() == rosen(fit.x)
 
 
+@pytest.mark.slow
 def test_every_way_of_calling_gives_the_same_result():
     expected = minimize(ec.host(rosen))
     fits = [minimize(ec.host(lambda x: rosen(x.T), vectorized=True))]

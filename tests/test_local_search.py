@@ -148,7 +148,7 @@ def test_wrong_use_is_refused_with_its_cause():
         (ec.LBFGS(), {"constraints": lambda x: x[0]}, "SQP can"),
         (ec.LevenbergMarquardt(), {}, "needs residuals"),
         (ec.BasinHopping(), {"noisy": True}, "noisy"),
-        (ec.Memetic(ec.SNES()), {}, "cannot take in a refined point"),
+        (ec.Memetic(ec.IPOP()), {}, "cannot take in edited or refined"),
     ]:
         with pytest.raises(ValueError, match=cause):
             ec.minimize(lambda x, *key: x.sum(), [(0, 1)] * 2, algorithm=algorithm, **options)

@@ -70,6 +70,8 @@ TRANSLATIONS = {
         ),
         FREE,
     ),
+    "evosax ARS": (ec.ARS(N, sigma=1.0, optimizer="adam", learning_rate=0.001), FREE),
+    "evosax CR_FM_NES": (ec.CRFMNES(N, sigma=1.0), FREE),
     "evosax SNES": (ec.SNES(N, sigma=1.0), FREE),
     "DEoptim 3": (DEOPTIM.replace(strategy="best/1/exp", F=F + 0.00005, jitter=0.0001 / F), BOX),
     "DEoptim 4": (
@@ -87,7 +89,8 @@ def test_a_translated_algorithm_runs(name):
     algorithm, space = TRANSLATIONS[name]
 
     def cost(x):
-        return jnp.sum((x - jnp.arange(x.shape[-1])) ** 2, axis=-1, dtype="float32")
+        centre = jnp.broadcast_to(jnp.arange(x.shape[-1], dtype="float32"), x.shape)
+        return jnp.sum((x.astype("float32") - centre) ** 2, axis=-1)
 
     def generation(state, _):
         x, state = algorithm.ask(state)

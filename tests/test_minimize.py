@@ -116,6 +116,7 @@ by_attribute.offset = 0.0
 @pytest.mark.parametrize(
     "way", ["global", "helper", "default", "dict", "module", "builtin", "attribute"]
 )
+@pytest.mark.slow
 def test_a_changed_number_takes_effect_however_it_is_reached(way):
     exec(SOURCE, names := {})
     fn = names[f"by_{way}"]

@@ -55,7 +55,7 @@ def test_only_parameters_are_searched_and_the_winner_is_a_model(make, tmp_path):
         return jnp.mean((outputs(model) - 0.5) ** 2)
 
     problem = ec.Problem(loss, ec.Unbounded(model) if make is linen_model else model)
-    assert problem.dim == 2 * 3 + 3 + 2 * 3
+    assert problem.dim == 2 * 3 + 3 + 2 * 3 < ec.Unbounded(model, all_floats=True).size
     results = ec.sweep(problem, ec.OpenES(16, 0.1, 0.05), runs=2, max_generations=40, out=tmp_path)
     for winner in (ec.best(results.isel(run=[0, 1])), ec.best(ec.load_results(tmp_path), problem)):
         assert type(winner.x) is type(model) and winner.fun < loss(model) / 4

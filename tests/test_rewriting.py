@@ -5,6 +5,7 @@ import pytest
 
 import evojax_core as ec
 from evojax_core.core import elementary
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.tracing.precision import trace
 from evojax_core.tracing.rewriting import padding
 from tests.conftest import cpu_only
@@ -31,6 +32,7 @@ OPERATIONS = {
 
 
 @pytest.mark.parametrize("length", [9, 16, 17, 30, 49])
+@numpys_rules()
 def test_a_padded_loop_computes_what_a_plain_one_does(length):
     def loop(while_loop, operation, x):
         def step(carry):

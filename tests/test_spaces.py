@@ -6,6 +6,7 @@ from scipy import stats
 
 import evojax_core as ec
 from evojax_core.core.domain import Domain
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.operators.folding import fold, unfold
 
 KEY = jax.random.key(0)
@@ -79,6 +80,7 @@ def test_start_points_join_a_sampled_population():
     np.testing.assert_array_equal(first_population(ec.Box(0, 1, 2), n=6, x0=points), points)
 
 
+@numpys_rules()
 def test_folding_is_continuous_onto_the_box_and_undone_by_unfolding():
     with jax.enable_x64():
         domain = Domain.of(ec.Box(2.0, 5.0, 1), np.float64)

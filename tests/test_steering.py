@@ -181,7 +181,7 @@ def test_a_results_state_goes_on_in_a_loop_of_ones_own_and_back():
     assert fit.state.population.dtype == np.float64 and (fit.state.best_x == fit.x).all()
     x, state = de.ask(fit.state)
     state = de.tell(state, sphere(np.asarray(x)))
-    assert state.nfev == 88 and float(state.best_f) <= fit.fun
+    assert state.nfev == 88 and float(state.best_f) <= fit.fun and x.dtype == np.float64
     assert jax.jit(generation)(de, fit.state)[1].nfev == 88
 
     # The objective is another now, so the old best value must not stand.

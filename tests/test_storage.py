@@ -244,7 +244,10 @@ def same(a, b):
 @every_algorithm
 def test_a_saved_state_goes_on_with_the_same_bits(algorithm, tmp_path):
     fresh = algorithm.init(KEY, ec.Box(-2, 2, 3))
-    stored = ec.load(VERSION_1 / f"{name_of(algorithm)}.npz", like=fresh)
+    if isinstance(algorithm, ec.ARS | ec.CRFMNES):  # which version 1 did not have
+        stored = advanced(algorithm, fresh, 3)
+    else:
+        stored = ec.load(VERSION_1 / f"{name_of(algorithm)}.npz", like=fresh)
     assert stored.generation == 3 and np.isclose(stored.best_f, distance(stored.best_x, DATA))
     for state in (stored, algorithm.ask(stored)[1]):
         ec.save(tmp_path / "state", state)
@@ -273,3 +276,12 @@ def test_a_models_state_passes_through_save_and_through_orbax(tmp_path):
         checkpointer.wait_until_finished()
         restored = checkpointer.restore(tmp_path / "orbax", {"es": fresh, "step": 0})
     same(restored, {"es": state, "step": 7})
+
+
+def test_a_state_has_the_fields_that_orbax_stored_for_version_1():
+    """Orbax records each None too, and restores only into a tree with the very same paths."""
+    for algorithm in (ec.DE(24), ec.OpenES(24)):
+        fresh = algorithm.init(KEY, ec.Box(-2, 2, 3)).replace(sigma_setting=None)
+        paths = jax.tree.leaves_with_path(fresh, is_leaf=lambda node: node is None)
+        stored = set(np.load(VERSION_1 / f"{name_of(algorithm)}.npz")) - {"header"}
+        assert {jax.tree_util.keystr(path) for path, _ in paths} == stored | {".candidates"}

@@ -76,6 +76,7 @@ def test_a_second_sweep_with_other_numbers_compiles_nothing():
     np.testing.assert_allclose(results["x"], 1, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_static_settings_parts_and_ranges_can_be_swept():
     results = sweep({"pop_size": [10, 20], "F": [0.5, (0.4, 0.9)]}, history={"snapshots": [3]})
     assert results["nfev"].max(["F", "run"]).values.tolist() == [410, 820]

@@ -87,6 +87,7 @@ def test_new_numbers_in_args_compile_nothing():
         (lambda t: t * t / t[-1], np.arange(4), 10**5 * np.arange(4)),
     ],
 )
+@pytest.mark.slow
 def test_data_that_float32_would_ruin_are_noticed_after_data_that_it_does_not(
     elapsed, harmless, ruinous
 ):
@@ -222,6 +223,7 @@ def test_noise_from_outside_jax_is_not_frozen(draw):
         lambda: jax.random.normal(jax.random.key(-1), (3,), "float32"),
     ],
 )
+@pytest.mark.slow
 def test_a_fixed_key_draws_what_it_draws_outside(draw):
     np.testing.assert_allclose(solve(lambda x: bowl(x, draw())).x, draw(), atol=1e-4)
     with pytest.raises(ValueError, match="draws other numbers"):
@@ -284,6 +286,7 @@ def test_a_callback_gets_float64_on_any_thread_and_at_any_depth(dim):
     "algorithm", [ec.DE(20), ec.CMAES(), ec.LSHADE(20)], ids=lambda a: type(a).__name__
 )
 @pytest.mark.parametrize("stop_at", [None, 5])
+@pytest.mark.slow
 def test_every_evaluation_of_a_noisy_problem_is_counted(algorithm, stop_at):
     calls = []
 
@@ -304,6 +307,7 @@ def test_a_changed_file_is_read_again(tmp_path):
         np.testing.assert_allclose(solve(lambda x: bowl(x, jnp.load(path))).x, centre)
 
 
+@pytest.mark.slow
 def test_a_changed_global_takes_effect_in_an_operator_and_in_the_users_algorithm():
     names = {"ec": ec, "jnp": jnp, "POINT": 1.0}
     exec(
@@ -384,6 +388,7 @@ def test_rewriting_falls_back_to_the_plain_program_and_can_be_switched_off(monke
     assert run(0.5) == pytest.approx(expected) and not used
 
 
+@pytest.mark.slow
 def test_a_program_that_drops_out_of_the_cache_is_freed(monkeypatch):
     """`bench.memory` measures what this is for: memory that levels off over many objectives."""
     monkeypatch.setattr(programs.cache, "_slot", Memo(1)._slot)

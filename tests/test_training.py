@@ -125,7 +125,7 @@ def test_a_step_of_ars_follows_the_papers_formula():
     top = np.argsort(-rewards.reshape(2, 6).max(axis=0))[:2]
     forward, backward = used = rewards.reshape(2, 6)[:, top]
     step = 0.3 / (2 * used.std()) * (forward - backward) @ directions[top]
-    np.testing.assert_allclose(ars.tell(state, -rewards).mean, start + step, rtol=1e-5)
+    np.testing.assert_allclose(ars.tell(state, -rewards).mean - start, step, rtol=1e-5)
 
 
 def test_crfmnes_takes_the_steps_of_its_authors_code():

@@ -14,6 +14,7 @@ from jax.experimental import io_callback
 
 import evojax_core as ec
 from evojax_core.command import joining, verify
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.engines import compiler, wide
 from evojax_core.engines.lanes import Layout
 from evojax_core.operators import matrices
@@ -333,7 +334,7 @@ def test_only_products_with_a_vector_have_their_precision_raised(fn, precision):
 def test_reflections_give_lapacks_factors():
     tall = np.random.default_rng(0).normal(size=(140, 9))
     tall[:, 0] = 0  # as in CMA-ES's first generation
-    with jax.enable_x64():
+    with jax.enable_x64(), numpys_rules():
         for found, expected in zip(matrices._by_reflections(jnp.array(tall)), np.linalg.qr(tall)):
             np.testing.assert_allclose(found, expected, atol=1e-12)
 

@@ -41,8 +41,8 @@ class Memetic(_Wrapping):
     they help few candidates, as when the derivatives are zero or wrong, most are left out.
 
     Args:
-        algorithm: `DE`, `JADE`, `SHADE`, `LSHADE`, `ES`, `GA`, `CMAES` or `SepCMAES`, or one of
-            your own that has survivors.
+        algorithm: Any that can take in edited candidates, such as `DE`, `GA` or `CMAES`, or one
+            of your own that has survivors.
         steps: The most evaluations that one candidate's descent may take. The descents also stop
             when three quarters of them have ended.
     """

@@ -111,4 +111,4 @@ def _carry(run: xr.Dataset, about: dict[str, Any], problem: Problem | None) -> A
         return None
     like = problem.carry.initial if problem and problem.carry else _outlined(about, CARRY)
     leaves = [np.array(run[name].values)[()] for name in named_leaves(CARRY, like)]
-    return jax.tree.structure(like).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)

@@ -198,9 +198,10 @@ class Algorithm(Settings):
     def ask(self, state: State) -> tuple[Any, State]:
         """Candidates, along the leading axis. Asking again before `tell` repeats them."""
         shapes = _outline(state)
-        if shapes.needs_x64:
+        if shapes.needs_x64:  # JAX would round the candidates with a warning, so they are NumPy's
             with jax.enable_x64():
-                return self.ask(state)
+                arrays, state = stepping.make(transitions.ask, self, state)
+            return shapes.domain.space.assemble(jax.device_get(arrays)), state
         arrays, state = stepping.make(transitions.current(transitions.ask), self, state)
         return shapes.domain.space.assemble(arrays), state
 

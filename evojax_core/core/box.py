@@ -163,7 +163,7 @@ class Box(Space):
     def limits(self) -> tuple[Array, Array]:
         lower, upper = self._attainable()
         # Half a unit more at each end gives the first and last integer their full share.
-        margin = (0.5 * (upper > lower) * np.array(self.integer)).astype(lower.dtype)
+        margin = 0.5 * ((upper > lower) & np.array(self.integer)).astype(lower.dtype)
         return self._searched(lower - margin), self._searched(upper + margin)
 
     def ranges(self) -> list[tuple[float, float]]:

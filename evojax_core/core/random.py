@@ -125,8 +125,8 @@ class Rng:
         radius = jnp.sqrt(-2 * elementary.log(1 - self.uniform(pairs)))
         radius, angle = materialize((radius, self.uniform(pairs, -0.5, 1.5)))
         # sin(pi angle) and -cos(pi angle), as cosines of the distances from their peaks.
-        turns = abs(angle - np.array([[0.5], [1.0]], self.dtype))
-        both = radius * elementary.sin_pi_near_zero(0.5 - jnp.minimum(turns, 2 - turns))
+        turns = abs(angle[None] - np.array([[0.5], [1.0]], self.dtype))
+        both = radius[None] * elementary.sin_pi_near_zero(0.5 - jnp.minimum(turns, 2 - turns))
         return materialize(both).ravel()[:n].reshape(shape)
 
     def bernoulli(self, p: Any, shape: Shape = ()) -> Array:
@@ -143,7 +143,7 @@ class Rng:
         if isinstance(shape, int) or len(shape) != 2 or shape[1] < _LONG_ROW:
             return self.bits(shape)
         rows, columns = materialize((self.bits(shape[0]), self.bits(shape[1])))
-        return _scramble(rows[:, None] ^ columns)
+        return _scramble(rows[:, None] ^ columns[None])
 
     def integers(self, n: Any, shape: Shape = ()) -> Array:
         """Uniform on 0 .. n - 1, to within n / 2**32."""

@@ -80,7 +80,7 @@ class Scores(Evaluation):
         index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
             return _unsorted(index, self.order())
-        ahead = self._ahead(on_a_tie=index < index[:, None])
+        ahead = self._ahead(on_a_tie=index[None] < index[:, None])
         return by_platform(
             ahead, cpu=lambda a: lax.min(*_row_sums(a, a)), wide=lambda a: a.sum(1, jnp.int32)
         )
@@ -103,8 +103,8 @@ class Scores(Evaluation):
         index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
             return by_platform(self, cpu=Scores._sorted_in_turn, wide=Scores._sorted)
-        placed = self.ranks() == index[:, None]
-        holder, holders = _row_sums(placed * index, placed)
+        placed = self.ranks()[None] == index[:, None]
+        holder, holders = _row_sums(placed.astype(jnp.int32) * index[None], placed)
         return holder * holders  # there is one holder of each place
 
     def _sorted(self) -> Array:
@@ -128,7 +128,7 @@ class Scores(Evaluation):
         for key in (self.value, self.violation):
             if key is not None:
                 key = materialize(_ordinal(key))
-                ahead = key < key[:, None] + ahead
+                ahead = key[None] < key[:, None] + jnp.asarray(ahead, key.dtype)
         return ahead
 
     def _indices(self) -> Array:

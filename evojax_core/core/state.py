@@ -159,4 +159,10 @@ class State(Record):
         for _ in range(self.generation.ndim):  # a state that came out of `vmap`
             unpack = jax.vmap(unpack)
         with self.own_precision(), numpys_rules():
-            return self.domain.space.assemble(unpack(self.domain.space, flat))
+            arrays = unpack(self.domain.space, flat)
+        return self.domain.space.assemble(jax.device_get(arrays) if self.needs_x64 else arrays)
+
+
+# A default that stayed on the class would hide the field of a deferred state.
+for _name in ("offer", "differentiated", "njev", "sigma_setting", "carry"):
+    delattr(State, _name)

@@ -232,6 +232,7 @@ def tell(
     if state.sigma_setting is not None and callable(getattr(algorithm, "sigma", None)):
         # The update has followed a schedule, so `ask` must not take its next value for a change.
         now, then = (algorithm.sigma_setting(ctx.domain, ctx.generation + i) for i in (0, 1))
+        assert now is not None and then is not None
         state = state.replace(sigma_setting=state.sigma_setting / now * then)
     if not algorithm.updates_from_part:
         search = select(state.count == algorithm.wanted(state.search, ctx), search, state.search)

@@ -52,8 +52,11 @@ def _register_without_absent_fields(cls: type) -> None:
     traced = {name: declared[name].get("optional") for name in declared if name not in fixed}
 
     def flatten(node: Any) -> tuple[list[Any], Any]:
+        blanked = vars(node).get("_blanked", ())
         names = [
-            n for n, may_lack in traced.items() if not may_lack or getattr(node, n) is not None
+            name
+            for name, may_lack in traced.items()
+            if not may_lack or getattr(node, name) is not None or name in blanked
         ]
         statics = [getattr(node, name) for name in fixed]
         return [getattr(node, name) for name in names], (tuple(names), tuple(statics))
@@ -63,7 +66,12 @@ def _register_without_absent_fields(cls: type) -> None:
         return list(zip(map(jax.tree_util.GetAttrKey, outline[0]), children)), outline
 
     def unflatten(outline: Any, children: Any) -> Any:
-        return cls(**dict(zip(outline[0] + fixed, (*children, *outline[1]))))
+        values = dict(zip(outline[0] + fixed, (*children, *outline[1])))
+        node = cls(**values)
+        # A map that turns a leaf into None, as equinox's filters do, must keep the structure.
+        if blanked := [name for name in outline[0] if traced[name] and values[name] is None]:
+            vars(node)["_blanked"] = blanked
+        return node
 
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.core import models
+from evojax_core.core import checks, models
 from evojax_core.core.random import is_key
 from evojax_core.core.space import Space, as_rows
 
@@ -26,25 +26,27 @@ class Unbounded(Space):
 
     Float leaves are searched, and keep their dtypes. Other leaves pass through: arrays and
     integers gain the candidates' axis like the rest, and anything else stays as it is. Of a flax
-    or equinox model, only the parameters are searched.
+    or equinox model, only the parameters are searched, unless `all_floats` is true.
     """
 
     kind = "unbounded"
     params: dataclasses.InitVar[Any]
+    all_floats: dataclasses.InitVar[bool] = False
     searched: list[Any] = dataclasses.field(init=False)
     carried: list[Any] = dataclasses.field(init=False)
     # For each leaf: a ShapeDtypeStruct if searched, None or a `_Key` if carried, or else itself.
     layout: tuple[Any, ...] = dataclasses.field(init=False, metadata={"static": True})
     structure: Any = dataclasses.field(init=False, metadata={"static": True})
 
-    def __new__(cls, params: Any = None) -> Self:
+    def __new__(cls, params: Any = None, all_floats: bool = False) -> Self:
         return object.__new__(cls)
 
-    def __post_init__(self, params: Any) -> None:  # type: ignore[override]
+    def __post_init__(self, params: Any, all_floats: bool) -> None:  # type: ignore[override]
         leaves, structure = jax.tree.flatten(params)
         searched, carried = [], []
         layout: list[Any] = []
-        for leaf, role in zip(leaves, models.roles(params), strict=True):
+        is_plain = checks.boolean("all_floats", all_floats)
+        for leaf, role in zip(leaves, ["free"] * len(leaves) if is_plain else models.roles(params)):
             if role == "static" or not (hasattr(leaf, "dtype") or type(leaf) in (int, float)):
                 layout.append(leaf)
             elif is_key(leaf):

@@ -51,7 +51,7 @@ class TracedEngine(Engine):
 
     def prepare(self, device: Any) -> None:
         if device not in self._placed:
-            with jax.enable_x64(self.program.x64):
+            with self.program.scope():
                 # A call copies small host arrays faster than `device_put` does.
                 self._placed[device] = [
                     jax.device_put(leaf, device)
@@ -62,7 +62,7 @@ class TracedEngine(Engine):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with jax.enable_x64(self.program.x64), blas.single_threaded():
+        with self.program.scope(), blas.single_threaded():
             try:
                 yield
             except (jax.errors.JaxRuntimeError, ValueError) as error:

@@ -56,7 +56,7 @@ class Places:
 
 
 def averaged(auxes: list[Any]) -> Any:
-    """The mean of each number and array over the samples of an answer. Other leaves are the last."""
+    """The mean of each number and array over an answer's samples. Other leaves are the last."""
 
     def mean(*leaves: Any) -> Any:
         try:

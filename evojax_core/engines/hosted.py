@@ -75,7 +75,7 @@ class HostEngine(Engine):
         steps = self._steps
         if tile.carry is None:
             numbers = tile.numbers[0].astype(self._job.dtype)
-            with jax.enable_x64(self.program.x64):
+            with self.program.scope():
                 tile.carry = _Round(
                     steps.begin(jax.tree.leaves(self._job), numbers, tile.keys[0]), [], False
                 )
@@ -100,10 +100,10 @@ class HostEngine(Engine):
 
     def _probe(self, tile: Tile) -> None:
         packed, results = tile.carry.arrays[self._steps.offered :], [None]
-        with jax.enable_x64(self.program.x64):
+        with self.program.scope():
             answer = jax.device_get(self._steps.report(packed, None)[1])
         self._sample([array[None] for array in answer], results)  # type: ignore[arg-type]
-        with jax.enable_x64(self.program.x64):
+        with self.program.scope():
             packed = self._steps.probed(packed, self._scores(results[0]).astype(self._job.dtype))
         tile.carry = dataclasses.replace(
             tile.carry, arrays=tile.carry.arrays[: self._steps.offered] + packed
@@ -141,7 +141,7 @@ class HostEngine(Engine):
         steps = self._steps
         table = np.zeros(steps.table.shape, self._job.dtype)
         scores, derivatives = steps.parts(table)
-        with np.errstate(over="ignore"), jax.enable_x64(self.program.x64):
+        with np.errstate(over="ignore"), self.program.scope():
             table[0] = len(results)
             if self._job.aux is None:
                 scores[: len(results)] = [result[:2] for result in results] or 0
@@ -170,7 +170,7 @@ class HostEngine(Engine):
 
     def _report(self, last: _Round, is_final: bool) -> Report:
         def reported(mean: Any) -> Any:
-            with jax.enable_x64(self.program.x64):
+            with self.program.scope():
                 return jax.device_get(self._steps.report(last.arrays[self._steps.offered :], mean))
 
         report, answer, samples = reported(None)

@@ -69,19 +69,21 @@ def take_steps(
     may_stop: bool = True,
     shared: tuple[Array, Array] | None = None,
     is_loopless: bool = False,
+    keeps_state: bool = True,
 ) -> "Run":
     """An accelerator's loop, which has no test. A run that stops keeps its results.
 
     `shared` is the run's key and the steps that it has taken. If `vmap` does not map over those
     two, the random numbers are drawn once for all its runs. For `is_loopless`, see `Job.measure`.
+    Unless it `keeps_state`, a stopped run's search is junk if no result depends on it.
     """
     # Such a run's best point is looked up once, after the loop. That saves a pass over the
     # candidates in each step.
     defers_best = algorithm.keeps_best and job.revision is None and steps > 1
     defers_best &= job.aux is None and job.resumed is None
     # Holding a search still takes a pass over it too, and matters only if it is read again.
-    reads_search = defers_best or job.is_measured(algorithm) or job.recorder is not None
-    reads_search |= shared is None  # a single run hands on its state
+    reads_search = keeps_state or defers_best or job.is_measured(algorithm)
+    reads_search |= job.recorder is not None
     # Under `vmap` each run has a copy of the domain. Sampling from one that all share needs fewer
     # arrays in memory, but XLA fuses the steps of a population better with the copies.
     has_population = algorithm.survivors(run.state.search) is not None

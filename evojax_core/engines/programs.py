@@ -1,7 +1,8 @@
 """The one cache of programs, which both engines and `run` share."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
@@ -60,6 +61,12 @@ class Program:
             self.differentiated_rows = sizes.differentiated_rows(offer, run.state.domain.dim)
             self.step_bytes += self.differentiated_rows * offer.numbers * dtype.itemsize
 
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """In which to build or call it. It is compiled even where the user has disabled `jit`."""
+        with jax.enable_x64(self.x64), jax.disable_jit(False):
+            yield
+
     def unflatten(self, inputs: list[Array], numbers: Array) -> tuple["Job", Algorithm]:
         job, own = self._job.unflatten(inputs), self._algorithm.num_leaves
         if job.swept:
@@ -81,7 +88,7 @@ class Program:
         # A lock for each, so that several devices compile at once.
         with self._locks.setdefault((purpose, device), threading.Lock()):
             if (purpose, device) not in self._compiled:
-                with jax.enable_x64(self.x64), jax.default_device(device), numpys_rules():
+                with self.scope(), jax.default_device(device), numpys_rules():
                     self._compiled[purpose, device] = build()
             return self._compiled[purpose, device]
 

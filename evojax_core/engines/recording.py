@@ -132,7 +132,7 @@ class RecordingEngine(HostEngine):
 
     def _amended(self, asked: _Round, rows: np.ndarray) -> _Round:
         packed = asked.arrays[self._steps.offered :]
-        with jax.enable_x64(self.program.x64):
+        with self.program.scope():
             return _Round(self._steps.amended(packed, self._max_evals, rows), [], asked.is_told)
 
     def _sample(self, copies: list[np.ndarray], results: Results) -> None:

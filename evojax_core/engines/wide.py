@@ -55,10 +55,11 @@ def advance(
     It takes `blocks[0]` while any of them is going, and up to `blocks[1]` while all are. Beside the
     carry, it gives the number taken, and the stop, nit, nfev and steps of each run in the tile.
     """
+    is_alone = len(numbers) == 1  # as the run of `minimize` is, whose result has the state
 
     def take_block(numbers: Array, run: Any, shared: Any) -> Any:
         job, algorithm = program.unflatten(inputs, numbers)
-        return loops.take_steps(job, algorithm, run, block, shared=shared)
+        return loops.take_steps(job, algorithm, run, block, shared=shared, keeps_state=is_alone)
 
     def steps_taken(numbers: Array, run: Any) -> Array:
         job, algorithm = program.unflatten(inputs, numbers)

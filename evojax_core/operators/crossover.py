@@ -25,21 +25,21 @@ def intermediate(a: Array, b: Array, rng: Rng) -> Array:
 def one_point(a: Array, b: Array, rng: Rng) -> Array:
     """The head of `a` and the tail of `b`."""
     cut = materialize(1 + rng.integers(max(a.shape[1] - 1, 1), (len(a), 1)))
-    return jnp.where(jnp.arange(a.shape[1]) < cut, a, b)
+    return jnp.where(jnp.arange(a.shape[1], dtype=cut.dtype)[None] < cut, a, b)
 
 
 def two_positions(shape: tuple[int, ...], rng: Rng) -> tuple[Array, Array]:
     """Two different positions in each row of `shape`, in order, as columns."""
     rows, n = shape
     first, second = rng.integers(n, (rows, 1)), rng.integers(max(n - 1, 1), (rows, 1))
-    second += second >= first
+    second += (second >= first).astype(second.dtype)
     return materialize((jnp.minimum(first, second), jnp.maximum(first, second)))
 
 
 def two_point(a: Array, b: Array, rng: Rng) -> Array:
     """`a` with the stretch between two cuts from `b`."""
     after, last = two_positions(a.shape, rng)
-    position = jnp.arange(a.shape[1])
+    position = jnp.arange(a.shape[1], dtype=last.dtype)[None]
     return jnp.where((position > after) & (position <= last), b, a)
 
 

@@ -23,7 +23,7 @@ def distinct_donors(rows: int, pools: Sequence[Any], rng: Rng) -> list[Array]:
     for pool in pools:
         donor = rng.integers(pool - len(taken), rows)
         for index in taken:
-            donor += donor >= index
+            donor += (donor >= index).astype(donor.dtype)
         donors.append(materialize(donor))
         larger = donors[-1]
         for place, index in enumerate(taken):
@@ -46,7 +46,7 @@ def binomial(shape: tuple[int, ...], CR: Any, rng: Rng) -> Array:
     """Each coordinate with probability `CR`, and one always."""
     rows, dim = shape
     always = materialize(rng.integers(dim, rows))
-    return rng.bernoulli(CR, shape) | (jnp.arange(dim, dtype=jnp.int32) == always[:, None])
+    return rng.bernoulli(CR, shape) | (jnp.arange(dim, dtype=jnp.int32)[None] == always[:, None])
 
 
 def exponential(shape: tuple[int, ...], CR: Any, rng: Rng) -> Array:
@@ -56,7 +56,7 @@ def exponential(shape: tuple[int, ...], CR: Any, rng: Rng) -> Array:
     # The inverse of the geometric distribution stands for up to `dim` draws.
     more = jnp.where(CR < 1, jnp.log1p(-luck) / jnp.log(CR), dim)
     more = materialize(jnp.minimum(more, dim).astype(jnp.int32))
-    offset = jnp.arange(dim, dtype=jnp.int32) - first
+    offset = jnp.arange(dim, dtype=jnp.int32)[None] - first
     return jnp.where(offset < 0, offset + dim, offset) <= more
 
 

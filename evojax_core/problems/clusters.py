@@ -41,7 +41,9 @@ def lennard_jones(x: Array) -> Array:
     The derivative overflows before the energy does. So that the gradient is finite wherever the
     energy is, two atoms that all but coincide (r < 0.004 in float32) have an infinite energy.
     """
-    squared = jnp.asarray(sum((axis[:, None] - axis) ** 2 for axis in jnp.reshape(x, (-1, 3)).T))
+    squared = jnp.asarray(
+        sum((axis[:, None] - axis[None]) ** 2 for axis in jnp.reshape(x, (-1, 3)).T)
+    )
     largest = float(jnp.finfo(jnp.result_type(squared, 1.0)).max)
     touching = squared < 4 * largest ** (-1 / 7)  # the derivative by r^2 grows as (r^2)^-7
     # The diagonal is masked before the division as well as after it, or its gradient would be NaN.

@@ -117,7 +117,7 @@ def goldstein_price(x: Array) -> Array:
 
 
 def _hartman(x: Array, scales: Any, centres: Any) -> Array:
-    distances = jnp.sum(np.array(scales) * (x - np.array(centres)) ** 2, axis=1)
+    distances = jnp.sum(np.array(scales) * (x[None] - np.array(centres)) ** 2, axis=1)
     return -jnp.sum(np.array([1, 1.2, 3, 3.2]) * jnp.exp(-distances))
 
 
@@ -177,7 +177,7 @@ def _shekel(x: Array, wells: int) -> Array:
     centres = np.tile(np.array(first), 2)
     centres[6, 2:] = 3
     widths = np.array([0.1, 0.2, 0.2, 0.4, 0.4, 0.6, 0.3, 0.7, 0.5, 0.5])
-    return -jnp.sum(1 / (jnp.sum((x - centres[:wells]) ** 2, axis=1) + widths[:wells]))
+    return -jnp.sum(1 / (jnp.sum((x[None] - centres[:wells]) ** 2, axis=1) + widths[:wells]))
 
 
 _SHEKEL_5 = (4.000037152819676, 4.00013327659156, 4.000037152819676, 4.00013327659156)
@@ -205,7 +205,7 @@ _FOXHOLE = (-31.97833483565697, -31.978334837300796)
 
 @benchmark(_COUPLED, (-65.536, 65.536), at=_FOXHOLE, optimum=0.9980038377944502, dim=2)
 def shekel_foxholes(x: Array) -> Array:
-    k = np.arange(25)
+    k = np.arange(25.0)
     depths = k + 1 + (x[0] - (16 * (k % 5) - 32)) ** 6 + (x[1] - (16 * (k // 5) - 32)) ** 6
     return 1 / (1 / 500 + jnp.sum(1 / depths))
 

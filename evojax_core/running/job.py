@@ -136,7 +136,7 @@ class Job(Stepping):
             mean = run.measurement.mean
             mean, nfev = mean.replace(value=self.sign * mean.value), nfev + samples
             if self.varies:  # until it is made, the last generation stands in for it
-                level = Evaluation(**vars(average(state)) | {"aux": run.aux})
+                level = Evaluation(**vars(average(state))).replace(aux=run.aux)
                 x, found = answer, select(samples > 0, mean, level)
             else:
                 scores = Scores.of(mean.value, mean.violation)

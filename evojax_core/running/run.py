@@ -150,7 +150,8 @@ def _with_derivative_of(reversible: Any, fast: Any) -> Any:
         }
 
         def of_moved(values: dict[int, Any]) -> Outcome:
-            return reversible(*structure.unflatten(values.get(*pair) for pair in enumerate(leaves)))
+            given = [values.get(i, leaf) for i, leaf in enumerate(leaves)]
+            return reversible(*jax.tree.unflatten(structure, given))
 
         return jax.jvp(of_moved, ({i: leaves[i] for i in moved},), (moved,))
 

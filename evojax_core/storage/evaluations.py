@@ -41,6 +41,7 @@ class Columns(NamedTuple):
         import pandas as pd
 
         columns: dict[str, Any] = {}
+        scalars = pd.DataFrame(aux)
         for name, kind, values in zip(self.names, self.kinds, x.T):
             if name in self.options:
                 numbers, options = zip(*self.options[name])
@@ -50,10 +51,9 @@ class Columns(NamedTuple):
                     values = values.infer_objects()
             elif kind != "f":
                 values = values.astype(bool if kind == "b" else np.int64)
-            columns[f"x.{name}" if name in ("fun", "violation") else name] = values
+            columns[f"x.{name}" if name in ("fun", "violation", *scalars) else name] = values
         columns |= dict(zip(["fun", "violation"][: 1 + self.constrained], scores.T))
-        table = pd.DataFrame(columns).join(pd.DataFrame(aux), lsuffix=" (x)")
-        return table.rename_axis("evaluation")
+        return pd.DataFrame(columns | dict(scalars.items())).rename_axis("evaluation")
 
 
 class EvaluationLog:

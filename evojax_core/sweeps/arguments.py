@@ -116,10 +116,10 @@ def _as_inputs(lowest: Request, highest: Request, names: list[str]) -> dict[str,
     places, ranges = {}, {}
     for name in names:
         ends = lowest.problem.arg_at(name), highest.problem.arg_at(name)
-        found = [i for i, pair in enumerate(zip(low.args, high.args)) if pair[0] is ends[0]]
+        found = [i for i, arg in enumerate(low.args) if arg is ends[0]]
         if len(found) != 1:
             return {}
-        places[name], ranges[found[0]] = found[0], Range(*map(float, ends))
+        places[name], ranges[found[0]] = found[0], Range(float(ends[0]), float(ends[1]))
         if low.trace.jaxpr.invars[len(low.closed_over) + found[0]].aval.dtype > lowest.dtype:
             return {}
     with precision(lowest.dtype):

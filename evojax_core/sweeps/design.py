@@ -98,7 +98,7 @@ class Design:
         return np.array(self.settings[name][1], float)[self.positions(name)[cells]]
 
     def groups(self, algorithm: Algorithm) -> Iterator[tuple[Algorithm, np.ndarray, list[str]]]:
-        """Sets of cells whose algorithms differ only in numbers: one, the cells, and those names."""
+        """Cells whose algorithms differ only in numbers: one of those, the cells, and the names."""
         own = [name for name in self.settings if not name.startswith(ARGS)]
         swept = [name for name in own if self._is_number(name, algorithm)]
         positions = {name: self.positions(name) for name in own}

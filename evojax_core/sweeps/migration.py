@@ -33,8 +33,8 @@ def _tiles(folder: Path) -> Iterator[Stored]:
 
 def _old_name(group: Group) -> str:
     """How version 1 named a variant: a hash of its settings, with zeros for the numbers."""
-    text = json.dumps(describe(jax.tree.map(lambda _: 0, group.algorithm)))
-    text = np.asarray(text.replace(', "shaping": null', ""))  # a setting that it did not have
+    settings = json.dumps(describe(jax.tree.map(lambda _: 0, group.algorithm)))
+    text = np.asarray(settings.replace(', "shaping": null', ""))  # which version 1 did not have
     return hashlib.sha256(b"U()" + text.tobytes()).hexdigest()[:32]
 
 

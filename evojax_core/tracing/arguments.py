@@ -17,6 +17,7 @@ from jax.extend.core import Literal
 from evojax_core.core import checks
 from evojax_core.core.domain import Domain
 from evojax_core.core.problem import Problem
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.tree import shapes_of
 from evojax_core.tracing.identity import digest
 from evojax_core.tracing.interpreter import inner_jaxprs
@@ -221,4 +222,5 @@ def quickly_compiled(function: Any, *given: Any, constants: tuple[Any, ...] = ()
 
     leaves, structure = jax.tree.flatten(given)
     key = function, constants, structure, shapes_of(leaves), jax.enable_x64.value
-    return jax.device_get(_samplers.get(key, compiled)(*given))
+    with jax.disable_jit(False), numpys_rules():
+        return jax.device_get(_samplers.get(key, compiled)(*given))

@@ -50,7 +50,7 @@ class Carrying(Record):
         stand_in = jnp.searchsorted(jnp.cumsum(is_sound), turn + 1, method="compare_all")
         aux = take(varying.widened(aux), jnp.where(is_sound | (sound == 0), rows, stand_in))
         new = interpret(self.trace.runnable, [*self.constants, *leaves, *aux], bind)
-        return structure.unflatten(select(sound > 0, new, leaves))
+        return jax.tree.unflatten(structure, select(sound > 0, new, leaves))
 
 
 def _like(new: Array, old: Any, name: str) -> Array:

@@ -231,5 +231,5 @@ def _first_carry(problem: Problem, dtype: np.dtype) -> tuple[list[Any], Any]:
         if is_key(leaf) or not isinstance(leaf, int | float | np.ndarray | np.generic | jax.Array):
             raise TypeError(f"A Carry holds numbers and arrays, but {name} is {leaf!r}.")
         own = dtype if jnp.issubdtype(kind := jnp.result_type(leaf), jnp.floating) else kind
-        leaves.append(leaf.astype(own) if checks.is_traced(leaf) else np.array(leaf, own))
+        leaves.append(jnp.asarray(leaf, own) if checks.is_traced(leaf) else np.array(leaf, own))
     return leaves, jax.tree.structure(problem.carry.initial)

@@ -16,7 +16,7 @@ import numpy as np
 from evojax_core.core import checks, constraints
 from evojax_core.core.domain import Domain
 from evojax_core.core.problem import Problem
-from evojax_core.core.promotion import users_rules
+from evojax_core.core.promotion import numpys_rules, users_rules
 from evojax_core.core.tree import own_copy
 from evojax_core.tracing.readings import instructions, readings
 
@@ -39,6 +39,7 @@ def points(problem: Problem, dtype: np.dtype, n: int) -> list[Any]:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
+@numpys_rules()
 def _test_points(space: Any, dtype: np.dtype, n: int) -> jax.Array:
     return space.values(Domain.of(space, dtype).test_points(n))
 
