@@ -22,7 +22,7 @@ test-slow: $(VENV)/.has-test
 # The accelerator's programs on a CPU: on one device, and on four.
 test-wide: export EVOJAX_CORE_WIDE = 1
 test-wide: $(VENV)/.has-test
-	$(PYTEST) $(WIDE_TESTS)
+	$(PYTEST) $(WIDE_TESTS) tests/test_answers.py tests/test_swept_args.py
 	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -k 'not slow or test_wide' $(WIDE_TESTS)
 
 lint: $(VENV)/.has-lint

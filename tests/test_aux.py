@@ -80,6 +80,14 @@ def test_a_host_functions_aux_may_be_anything_and_its_scalars_are_stored(tmp_pat
     assert fit.evaluations.equals(ec.load_evaluations(tmp_path))
     again = ec.minimize(ec.host(train), BOX, out=tmp_path, **options)
     assert again.aux == {"epochs": 3, "loss": fit.fun} and again.history.equals(fit.history)
+    reused = {"point": np.zeros(3)}
+
+    def refilling(x):
+        reused["point"][:] = x
+        return measured(x)[0], reused
+
+    fit = ec.minimize(ec.host(refilling), BOX, **options)
+    np.testing.assert_array_equal(fit.aux["point"], fit.x)
     rows = ec.host(lambda x: (measured(x.T[0])[0] + x[:, 1], {"y": x[:, 1]}), vectorized=True)
     fit = ec.minimize(rows, BOX, **options)
     assert fit.aux == {"y": fit.x[1]}
@@ -169,6 +177,7 @@ def test_with_a_carry_no_value_from_the_past_stands():
         (measured, {"carry": SEEN}, "give has_aux=True"),
         (measured, {"carry": {"n": 0}, "has_aux": True}, r"Carry\(initial, update\)"),
         (measured, {"carry": SEEN, "has_aux": True}, r"measured\(x, carry\)"),
+        (lambda x, n, key: 0, {"carry": SEEN, "has_aux": True, "noisy": True}, "key comes second"),
         (ec.host(measured), {"carry": SEEN, "has_aux": True}, "traced objective"),
         (
             lambda x, n: (x[0], x[1]),

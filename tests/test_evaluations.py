@@ -113,7 +113,7 @@ def test_a_search_that_plans_by_its_budget_continues_too(tmp_path, options):
     simulator = Simulator()
     fn = ec.host(simulator, gradient=rosen_der if "until_converged" in options else None)
     fits = [minimize(fn, tmp_path, max_evals=n, **options) for n in (40, 70, 400)]
-    samples = 2 + 3 if "noisy" in options else 0  # of the earlier answers
+    samples = 2 + 3 if "noisy" in options else "x0" in options  # of the earlier answers
     assert [fit.nfev for fit in fits] == [40, 70, 400] and len(simulator.calls) == 400 + samples
     assert fits[2].evaluations[:38].equals(fits[0].evaluations[:38])
     for n, fit in zip((40, 70, 400), fits):

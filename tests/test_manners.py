@@ -41,8 +41,10 @@ def on_shards(fn, *inputs):
     return jax.jit(each)(*inputs)
 
 
-def whole_run(algorithm, key, centre):
-    return ec.run(ec.Problem(bowl, BOX, (centre,)), algorithm, key, max_generations=3).fun
+def whole_run(algorithm, key, centre, **options):
+    return ec.run(
+        ec.Problem(bowl, BOX, (centre,)), algorithm, key, max_generations=3, **options
+    ).fun
 
 
 @every_algorithm
@@ -121,7 +123,7 @@ def test_the_drivers_work_without_jit():
 def test_reverse_mode_differentiates_a_run_of_fixed_length(algorithm):
     def final(scale, centre):
         changed = jax.tree.map(lambda number: scale * number, algorithm)
-        return whole_run(changed, KEY, centre)
+        return whole_run(changed, KEY, centre, history=True)
 
     with jax.enable_x64():
         found = jax.jit(jax.grad(final, (0, 1)))(0.9, 0.3)

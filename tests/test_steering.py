@@ -89,6 +89,13 @@ def test_sigma_follows_a_schedule(kind):
     np.testing.assert_allclose(generation(es, fit.state)[1].sigma, schedule(5), rtol=1e-5)
 
 
+def test_a_schedule_that_cannot_work_is_refused():
+    with pytest.raises(ValueError, match="sigma at step 0 must be in"):
+        ec.OpenES(sigma=optax.linear_schedule(0.0, 0.1, 5))
+    with pytest.raises(TypeError, match=r"jnp\.where"):
+        ec.OpenES(sigma=lambda step: 0.1 if step < 5 else 0.01)
+
+
 TAKE_EDITS = "OpenES DE CMAES JADE SHADE LSHADE ES GA SepCMAES PGPE SNES ARS CRFMNES".split()  # noqa: SIM905
 
 
@@ -175,11 +182,22 @@ def test_a_run_goes_on_from_its_state_as_if_unbroken(algorithm, noisy, tmp_path)
         ec.minimize(problem, algorithm=ec.SNES(), state=third.state)
 
 
-def test_a_results_state_goes_on_in_a_loop_of_ones_own_and_back():
+@pytest.mark.parametrize("noisy", [False, True])
+def test_going_on_keeps_within_a_budget_that_is_nearly_spent(noisy):
+    options = {"algorithm": ec.OpenES(8), "noisy": noisy}
+    first = ec.minimize(ec.host(sphere), MODEL, max_evals=200, **options)
+    other = ec.host(lambda x: 5 + sphere(x))
+    for most in (201, 205, 230):
+        fit = ec.minimize(other, MODEL, state=first.state, max_evals=most, **options)
+        assert fit.nfev == most and fit.fun == pytest.approx(other(fit.x))
+
+
+def test_a_results_state_goes_on_in_a_loop_of_ones_own_and_back(tmp_path):
     de, box = ec.DE(8), ec.Box(-1, 1, 4)
     fit = ec.minimize(sphere, box, algorithm=de, max_evals=80)
     assert fit.state.population.dtype == np.float64 and (fit.state.best_x == fit.x).all()
-    x, state = de.ask(fit.state)
+    ec.save(tmp_path / "state", fit.state)
+    x, state = de.ask(ec.load(tmp_path / "state", like=de.init(KEY, box)))
     state = de.tell(state, sphere(np.asarray(x)))
     assert state.nfev == 88 and float(state.best_f) <= fit.fun and x.dtype == np.float64
     assert jax.jit(generation)(de, fit.state)[1].nfev == 88

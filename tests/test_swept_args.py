@@ -125,5 +125,8 @@ def test_the_winner_is_feasible_and_finished_if_any_run_is():
     results["nfev"][3] = 0
     assert ec.best(results).run == 2
     assert not ec.best(results.isel(run=[0, 1])).feasible
+    with pytest.raises(ValueError, match="mixes the runs' points"):
+        ec.best(results.min("run", keep_attrs=True))
+    assert ec.summary(results.where(results["fun"] > 0))["best"].item() == 3
     with pytest.raises(ValueError, match="No run"):
         ec.best(results.isel(run=0))

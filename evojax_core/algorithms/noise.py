@@ -19,12 +19,13 @@ def for_noise(algorithm: Algorithm, space: Space) -> Algorithm:
     if algorithm.needs_derivatives:
         raise ValueError(
             f"{type(algorithm).__name__} keeps a step only if the value falls, which is luck on a "
-            "noisy problem. Use the default, or CMAES."
+            "noisy problem or one with a carry. Use the default, or CMAES."
         )
     if not algorithm.converges:
         raise ValueError(
-            f"{type(algorithm).__name__} goes by its best draw, which is luck on a noisy problem. "
-            "Use the default, or one population without restarts, such as CMAES or GA."
+            f"{type(algorithm).__name__} goes by its best draw, which is luck on a noisy problem "
+            "or one with a carry. Use the default, or one population without restarts, such as "
+            "CMAES or GA."
         )
     survivors = jax.eval_shape(
         lambda: algorithm.survivors(algorithm.init(run_key(0), space).search)

@@ -48,7 +48,7 @@ def _with_worst(results: xr.Dataset, name: str) -> xr.DataArray:
     if name not in ("fun", "best_f"):
         return results[name]
     usable = (
-        results["feasible"] & np.isfinite(results[name])
+        (results["feasible"] == 1) & np.isfinite(results[name])
         if name == "fun"
         else results[name].notnull()
     )

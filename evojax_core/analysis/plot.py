@@ -194,7 +194,8 @@ def _curves(results: Any, name: str, x: str) -> Figure:
             lines += ax.plot(along, median)
             ax.fill_between(along, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
             drawn.append(median)
-        ax.set(xlabel="evaluations" if x == "evals" else x, title=panel)
+        ax.set(xlabel="evaluations" if x == "evals" else x)
+        ax.set_title(panel.replace(", ", "\n") if len(across) > 1 else panel, size=10)
         ax.grid(alpha=0.3)
     axes[0].set_yscale("log" if _is_wide(np.concatenate(drawn)) else "linear")
     names = {

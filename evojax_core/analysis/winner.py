@@ -63,6 +63,11 @@ def best(results: xr.Dataset, problem: Problem | None = None) -> Winner:
         raise TypeError(f"problem must be the Problem that was swept, got {problem!r}.")
     settings = settings_of(results)
     about, problem = settings["problem"], problem or results.encoding.get(ORIGIN, Origin()).problem
+    if lost := [name for name in (*settings["grid"], "run") if name not in results.coords]:
+        raise ValueError(
+            f"These results have lost {lost[0]!r}, as a mean or a minimum over it would. That "
+            "mixes the runs' points, so select with .sel or .where instead."
+        )
     fun, violation = results["fun"], results["violation"]
     is_sound = (is_finished(results) & np.isfinite(fun) & violation.notnull()).values.ravel()
     if not is_sound.any():
@@ -79,7 +84,7 @@ def best(results: xr.Dataset, problem: Problem | None = None) -> Winner:
         x=space.restore(np.array(run["x"].values)),
         fun=run["fun"].item(),
         feasible=bool(run["violation"] == 0),
-        settings={name: run[name].item() for name in settings["grid"] if name in run.coords},
+        settings={name: run[name].item() for name in settings["grid"]},
         run=int(run["run"]),
         aux=HostAux.stored(scalars).whole if scalars else None,
         carry=_carry(run, about, problem),

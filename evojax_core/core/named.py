@@ -158,6 +158,11 @@ def _part(path: tuple[Any, ...], given: Any) -> Space:
         return NamedBoxes.of(given, path)
     if isinstance(given, list) and given and all(isinstance(option, str) for option in given):
         return Choice(given)
+    if getattr(given, "ndim", 0) and given.shape != (2,):
+        raise ValueError(
+            f"{name!r} is an array of shape {given.shape}, and no (low, high) pair. To search a "
+            "model's parameters, write Unbounded(params)."
+        )
     is_listed = isinstance(given, list | range | tuple)
     is_pair = is_listed and len(given) == 2 and all(isinstance(end, Real) for end in given)
     if isinstance(given, list | range) or (is_listed and len(given) != 2):

@@ -170,9 +170,12 @@ class Problem(Settings):
     @property
     def arg_names(self) -> list[str]:
         """What the objective calls its `args`, if it has a signature."""
+        return self._parameters[len(self._leading) :][: len(self.args)]
+
+    @property
+    def _parameters(self) -> list[str]:
         with contextlib.suppress(TypeError, ValueError):
-            names = list(inspect.signature(unmarked(self.fn)).parameters)
-            return names[len(self._leading) :][: len(self.args)]
+            return list(inspect.signature(unmarked(self.fn)).parameters)
         return []
 
     @property
@@ -246,6 +249,8 @@ class Problem(Settings):
                 "gets the whole candidate as x, a key only if it is traced and noisy=True, any "
                 "carry, and then each item of the tuple args."
             )
+        if self.noisy and self.carry is not None and self._parameters[2:3] in (["key"], ["rng"]):
+            raise TypeError(f"{self.name} is called as ({', '.join(given)}): the key comes second.")
         gradient = self.fn.gradient if isinstance(self.fn, Host) else None
         if callable(gradient) and (mismatch := checks.signature_mismatch(gradient, len(given))):
             raise TypeError(f"gradient is called with ({', '.join(given)}), but {mismatch}.")

@@ -13,6 +13,7 @@ import numpy as np
 
 from evojax_core.core import checks
 from evojax_core.core.factory import Factory
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.tree import static
 
 S = TypeVar("S", bound="Settings")
@@ -61,6 +62,8 @@ class Settings:
         changed = dataclasses.replace(self, **direct)  # type: ignore[type-var]
         for path in [name for name in changes if name not in direct]:
             name, rest = path.split(".", 1)
+            if name == "args" and name not in fields(self):
+                raise ValueError(f"{path!r} is the problem's: give it to problem.replace.")
             inner = getattr(changed, checks.one_of("setting", name, fields(self)))
             if not isinstance(inner, Settings | Factory):
                 raise ValueError(f"{path!r} names nothing: {name} is {inner!r}. Choose it first.")
@@ -138,9 +141,25 @@ def scheduled(default: float | None, *, open_low: bool = False) -> Any:
             return checks.real(name, value, 0, open_low=open_low)
         if mismatch := checks.signature_mismatch(value, 1):
             raise TypeError(f"A schedule for {name} is called with the step, but {mismatch}.")
-        return value if isinstance(value, Function) else Function(value)
+        if isinstance(value, Function):
+            return value
+        if open_low:
+            _check_schedule(name, value)
+        return Function(value)
 
     return checked(default, check, f"{checks.interval(0, math.inf, open_low)}, or a schedule")
+
+
+def _check_schedule(name: str, schedule: Callable[[Any], Any]) -> None:
+    with numpys_rules():
+        try:
+            jax.eval_shape(schedule, 0)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                f"JAX traces a schedule for {name}, so write it with jnp.where and jax.numpy, or "
+                "take one from optax."
+            ) from error
+        checks.real(f"{name} at step 0", schedule(np.int32(0)), 0, open_low=True)
 
 
 def keyword(field: Any) -> Any:

@@ -148,9 +148,11 @@ def _candidate_types(structure: Any, shapes: Any, row: Any, x64: bool) -> Any:
     return shapes_of(jax.eval_shape(lambda s, row: s.unpack(row), structure.unflatten(shapes), row))
 
 
-def as_rows(x: Any, shape: tuple[int, ...]) -> Any:
+def as_rows(x: Any, shape: tuple[int, ...], path: str = "") -> Any:
     """One point of `shape`, or a batch of them, as a matrix with a point in each row."""
     points = jnp.asarray(x) if checks.is_traced(x) else np.asarray(x, float)
     if shape not in (points.shape, points.shape[1:]) or not points.size:
-        raise ValueError(f"x0 must have shape {shape}, or (points, *{shape}); got {points.shape}.")
+        raise ValueError(
+            f"x0{path} must have shape {shape}, or (points, *{shape}); got {points.shape}."
+        )
     return points.reshape(-1, math.prod(shape))

@@ -62,6 +62,8 @@ class State(Record):
         size: a number or, where each coordinate has its own, an array like `state.sigma`.
         """
         mean, sigma = changes.pop("mean", None), changes.pop("sigma", None)
+        for name in changes.keys() - self.__dataclass_fields__.keys():  # type: ignore[attr-defined]
+            raise TypeError(f"A state has no field {name!r}. Of its search, replace mean or sigma.")
         state = dataclasses.replace(self, **changes)  # type: ignore[type-var]
         if mean is None and sigma is None:
             return state

@@ -22,7 +22,13 @@ def per_row(name: str, values: Any, state: State) -> Any:
         return None
     if isinstance(values, np.ma.MaskedArray):
         values = as_numbers(values, np)
-    values = values if isinstance(values, jax.Array | np.ndarray) else jnp.asarray(values)
+    try:
+        values = values if isinstance(values, jax.Array | np.ndarray) else jnp.asarray(values)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{name} must be an array with one number for each candidate, got a "
+            f"{type(values).__name__}. Call tell(state, fitness), and add candidates= by name."
+        ) from None
     if values.shape != (state.rows,):
         raise ValueError(
             f"{name} must have shape ({state.rows},), one value for each candidate; "

@@ -143,4 +143,9 @@ class Unbounded(Space):
         return [leaf for leaf, _ in self._searched_in(tree)]
 
     def encode(self, x: Any) -> Array:
-        return jnp.hstack([as_rows(leaf, slot.shape) for leaf, slot in self._searched_in(x)])
+        paths = jax.tree.leaves_with_path(self.structure.unflatten(range(len(self.layout))))
+        columns = []
+        for (path, _), leaf, slot in zip(paths, self.structure.flatten_up_to(x), self.layout):
+            if isinstance(slot, jax.ShapeDtypeStruct):
+                columns.append(as_rows(leaf, slot.shape, jax.tree_util.keystr(path)))
+        return jnp.hstack(columns)

@@ -8,6 +8,7 @@ import numpy as np
 
 from evojax_core.core.auxiliary import AUX, HOST_SCALARS
 from evojax_core.core.paths import named_leaves
+from evojax_core.core.tree import own_copy
 
 
 class HostAux(NamedTuple):
@@ -17,7 +18,8 @@ class HostAux(NamedTuple):
     @staticmethod
     def of(aux: Any) -> "HostAux":
         named = named_leaves(AUX, aux).items()
-        return HostAux(aux, {name: np.asarray(x).item() for name, x in named if _is_scalar(x)})
+        scalars = {name: np.asarray(x).item() for name, x in named if _is_scalar(x)}
+        return HostAux(own_copy(aux), scalars)  # the function may fill the same dict each time
 
     @staticmethod
     def stored(scalars: dict[str, Any]) -> "HostAux":

@@ -92,7 +92,7 @@ def run(
     )
     if generations is not None and checks.is_traced(job, algorithm):
         reversible = partial(_whole_run, partial(_reversible_loop, generations), chosen.rows)
-        whole_run = _with_derivative_of(reversible, whole_run)
+        whole_run = _with_derivative_of(jax.jit(reversible), whole_run)
     outcome = whole_run(job, algorithm, key)
     if outcome.history is not None:
         trimmed = {n: a if n == "population" else a[:marks] for n, a in outcome.history.items()}

@@ -106,11 +106,13 @@ class Stepping(Record):
         """Evaluations held back for that."""
         if not self.is_measured(algorithm):
             return 0
+        most = self.limits.max_evals
+        left = most if self.resumed is None else jnp.maximum(most - self.resumed[".nfev"], 0)
         if self.varies:
-            return final_samples(self.limits.max_evals, jnp) if self.noisy else 1
-        # Within a smaller budget the mean is still a start point.
+            return jnp.minimum(final_samples(most, jnp) if self.noisy else 1, left)
+        # Within a smaller budget the mean cannot move, and the start points come first.
         starts = 0 if self.x0 is None else len(self.x0)
-        return (self.limits.max_evals > starts + algorithm.rows).astype(self.limits.max_evals.dtype)
+        return (left > starts + algorithm.rows).astype(most.dtype)
 
     def _search_evals(self, algorithm: Algorithm, probes: Any = 0) -> Array:
         most = self.limits.max_evals
@@ -153,18 +155,13 @@ class Stepping(Record):
     def _reopened(self, run: Run) -> Run:
         """The objective may have been changed, so the best point has to prove its value again."""
         state, worst = run.state, Scores.worst((), self.dtype, self.constrained)
-        state = state.replace(improved_at=state.generation)
-        stop = self.limits.verdict(state, worst, False)
-        if self.varies:
-            return run.replace(state=state, stop=stop)
-        best_f, best_violation = select(
-            stop == Stop.running,
-            (worst.value, worst.violation),
-            (state.best_f, state.best_violation),
+        state = state.replace(
+            improved_at=state.generation,
+            best_row=state.domain.clip(state.best_row),
+            best_f=worst.value,
+            best_violation=worst.violation,
         )
-        state = state.replace(best_f=best_f, best_violation=best_violation)
-        state = state.replace(best_row=state.domain.clip(state.best_row))
-        return run.replace(state=state, stop=stop)
+        return run.replace(state=state, stop=self.limits.verdict(state, worst, False))
 
     def _blank(self, shape: Any) -> Evaluation:
         zeros = jnp.zeros(shape, self.dtype)
