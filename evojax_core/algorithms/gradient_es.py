@@ -9,6 +9,7 @@ from evojax_core.algorithms.distribution import Around, _Distribution
 from evojax_core.algorithms.optimizer import Optimizer
 from evojax_core.core.context import Context
 from evojax_core.core.domain import Domain
+from evojax_core.core.platform import materialize
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import checked, count, keyword, number, part, positive, scheduled
 from evojax_core.core.tree import optional, select
@@ -156,10 +157,12 @@ class ARS(_GradientES):
 
     def update(self, search: Descent, x: Array, scores: Scores, ctx: Context) -> Descent:
         values = finite_values(scores) if self.shaping is None else self._shaped(scores)
+        values = materialize(values)
         pairs, draws = values.reshape(2, -1), self._draws(search)
         elites = jnp.maximum(jnp.round(self.elite_share * pairs.shape[1]), 1)
         is_elite = Scores(pairs.min(axis=0)).ranks() < elites
         forward, backward = standardized(values, jnp.tile(is_elite, 2)).reshape(2, -1)
         slopes = (forward - backward) / (2 * elites)
-        gradient = weighted_sum(draws.odd(jnp.concatenate([slopes, -slopes])), draws.z)
+        weights = materialize(draws.odd(jnp.concatenate([slopes, -slopes])))
+        gradient = weighted_sum(weights, draws.z)
         return self._descended(search, gradient, search.sigma, ctx)

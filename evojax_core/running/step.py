@@ -129,7 +129,7 @@ class Stepping(Record):
             blank = self._mean(self._blank(1), jnp.ones(1, bool))
             run = run.replace(measurement=Measurement(blank, jnp.zeros_like(state.nfev)))
         if self.aux is not None:
-            run = run.replace(aux=(run.measurement.mean if self.varies else self._blank(())).aux)  # type: ignore[union-attr]
+            run = run.replace(aux=self._mean(self._blank(1).aux, jnp.ones(1, bool)))
         if self.resumed is not None:
             run = self._reopened(run)
         if self.recorder is None:
