@@ -2,6 +2,7 @@
 
 import re
 
+import jax
 import matplotlib.pyplot as plt
 import pytest
 
@@ -26,7 +27,9 @@ def test_examples(page, tmp_path, monkeypatch):
     assert "assert " in code
     if "import gymnax" in code:
         pytest.importorskip("gymnax", reason="`make test-slow` installs it")
-    exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
+    # The examples are written for JAX's defaults, as their readers' code will be.
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
     plt.close("all")
 
 

@@ -11,6 +11,7 @@ from scipy.stats import multivariate_normal
 
 import evojax_core as ec
 from evojax_core.algorithms.frugal import gaussian_process
+from evojax_core.core.promotion import numpys_rules
 
 ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(6, 6)))[0]
 BOX = ec.Box(-5, 5, 6)
@@ -47,7 +48,7 @@ def test_the_process_has_the_textbook_posterior_and_climbs_its_likelihood():
         r = 5**0.5 * np.linalg.norm((a[:, None] - b) / np.exp(logs[:2]), axis=-1)
         return (1 + r + r**2 / 3) * np.exp(-r) + np.exp(logs[2]) * (r == 0)
 
-    with jax.enable_x64():
+    with jax.enable_x64(), numpys_rules():
         fit = jax.jit(
             lambda old: gaussian_process.fitted(jnp.array(x), y, known, np.zeros(2, bool), old)
         )

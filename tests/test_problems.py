@@ -8,6 +8,7 @@ import pytest
 
 import evojax_core as ec
 from evojax_core.core import elementary
+from evojax_core.problems.registry import ENTRIES
 
 # Checked against the Java Evolutionary Algorithm Framework (github.com/GII/JEAF).
 with (Path(__file__).parent / "data/function_values.csv").open() as file:
@@ -87,3 +88,13 @@ def test_the_polynomials_are_accurate_to_rounding(dtype, error):
 def test_bad_requests(options, message):
     with pytest.raises(ValueError, match=message):
         ec.problems.get(**options)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_every_problem_can_be_called_under_strict_promotion(x64):
+    for name, entry in ENTRIES.items():
+        problem = ec.problems.get(name, entry.dim or 12)
+        with jax.enable_x64(x64):
+            (x,) = problem.space.candidate_types(np.dtype("f8" if x64 else "f4"))
+            assert jax.eval_shape(problem.__call__, x).shape == ()
+            jax.eval_shape(lambda x, own=problem: [g.fn(x) for g in own.bound_constraints()], x)

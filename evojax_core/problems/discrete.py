@@ -29,7 +29,7 @@ def variable_selection(dim: int, seed: int) -> Problem:
     def extended_bic(chosen: Array) -> Array:
         # Columns left out become rows of the identity, so that the shape stays fixed.
         kept = jnp.where(chosen, moments, 0)
-        system = jnp.where(chosen & chosen[:, None], gram, np.eye(dim))
+        system = jnp.where(chosen[None] & chosen[:, None], gram, np.eye(dim))
         residual = total - jnp.sum(kept * solve(system, kept, assume_a="pos"))
         return n * jnp.log(residual / n) + jnp.sum(chosen) * math.log(n * dim**2)
 
