@@ -20,7 +20,7 @@ import evojax_core as ec
 from bench.timing import machine
 
 MEMBERS, MAX_EVALS, TEST_EPISODES = 32, 5000, 100
-GRID = {"sigma": [0.1, 0.3], "learning_rate": [0.03, 0.1], "args.world.gravity": [0.002, 0.0025]}
+GRID = {"sigma": [0.3, 1.0], "learning_rate": [0.03, 0.1], "args.world.gravity": [0.002, 0.0025]}
 
 
 def manuals_problem():

@@ -36,6 +36,13 @@ def small_jobs_on_the_card():
         yield
 
 
+@contextlib.contextmanager
+def jaxs_defaults():
+    """For the manual's and the benchmarks' functions, which are written as most people write."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
 def compilations():
     return len(_compilations)
 

@@ -2,12 +2,11 @@
 
 import re
 
-import jax
 import matplotlib.pyplot as plt
 import pytest
 
 from evojax_core.command.config import read_config
-from tests.conftest import ROOT, spawn
+from tests.conftest import ROOT, jaxs_defaults, spawn
 
 
 def blocks(page, language):
@@ -27,8 +26,7 @@ def test_examples(page, tmp_path, monkeypatch):
     assert "assert " in code
     if "import gymnax" in code:
         pytest.importorskip("gymnax", reason="`make test-slow` installs it")
-    # The examples are written for JAX's defaults, as their readers' code will be.
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+    with jaxs_defaults():
         exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
     plt.close("all")
 

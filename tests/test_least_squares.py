@@ -15,6 +15,7 @@ from bench import fit_problems, fits
 from evojax_core.command import app
 from evojax_core.fitting.jacobian import Jacobian
 from evojax_core.fitting.uncertainty import uncertainty
+from tests.conftest import jaxs_defaults
 
 RNG = np.random.default_rng(0)
 T = np.linspace(0, 4, 30)
@@ -142,6 +143,7 @@ def test_a_simulator_that_fails_in_places_is_fitted_within_its_budget_and_bounds
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["three gaussians", "two periods", "hahn1", "duffing"])
+@jaxs_defaults()
 def test_hard_fits_need_no_start(name):
     case = fit_problems.HELD_OUT[name]
     problem = case.problem(name)

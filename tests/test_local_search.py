@@ -7,6 +7,7 @@ import pytest
 import scipy.optimize
 
 import evojax_core as ec
+from evojax_core.core.promotion import numpys_rules
 from evojax_core.operators import quadratic
 from evojax_core.operators.matrices import solve_positive
 from tests.zoo import name_of
@@ -63,6 +64,7 @@ def test_sqp_projects_on_a_sphere_and_a_half_space_from_infeasible_points():
 
 
 @pytest.mark.slow
+@numpys_rules()
 def test_quadratic_programmes_agree_with_slsqp():
     rng, n, m = np.random.default_rng(2), 6, 4
     with jax.enable_x64():
@@ -108,7 +110,7 @@ def test_a_loop_of_ones_own_passes_derivatives_in_the_users_structure_and_units(
     }[given]
 
     def residuals(p):
-        return jnp.append(p["v"] - np.array([1, 2]), jnp.log(p["rate"] / 50))
+        return jnp.append(p["v"] - np.array([1.0, 2.0]), jnp.log(p["rate"] / 50))
 
     def total(p):
         return jnp.sum(residuals(p) ** 2)
