@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import evojax_core as ec
+from tests.conftest import jaxs_defaults
 
 DIMENSIONS = [1, 2, 3, 8, 9, 15, 16, 17, 23, 24, 33, 256, 257]
 ALGORITHMS = [ec.DE(12), ec.DE(9, strategy="best/1/exp"), ec.LSHADE(10), ec.ES(14), ec.GA(10)]
@@ -96,6 +97,7 @@ def outcome(seed):
 
 @pytest.mark.parametrize("first", range(0, 52, len(DIMENSIONS)))
 @pytest.mark.slow
+@jaxs_defaults()
 def test_fun_is_the_users_own_value(first):
     outcomes = [outcome(seed) for seed in range(first, first + len(DIMENSIONS))]
     assert outcomes.count("equal") >= 6
