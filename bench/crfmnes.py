@@ -15,7 +15,7 @@ from crfmnes import CRFMNES as Authors
 import evojax_core as ec
 
 TARGET = 1e-10
-# Each has the start and the first step size of the paper.
+# Each with its start and its first step size.
 FUNCTIONS = {
     "sphere": (lambda x: (x**2).sum(), 20.0, 2.0),
     "cigar": (lambda x: x[0] ** 2 + 1e6 * (x[1:] ** 2).sum(), 20.0, 2.0),

@@ -1,6 +1,6 @@
 """The manual's mountain car beside evosax's Open_ES, with the same settings and evaluations.
 
-python -m bench.policy
+pip install gymnax; python -m bench.policy
 """
 
 import argparse
