@@ -64,6 +64,7 @@ def test_the_mean_is_evaluated_within_the_budget_and_kept_in_a_folder(tmp_path):
     assert len(calls) == 101  # with the mean at which the budget of 60 ended
 
 
+@pytest.mark.slow
 def test_a_halted_run_and_a_pure_one_evaluate_the_mean_too():
     es, problem = ec.OpenES(32, 0.2, 0.01), ec.Problem(sphere, MODEL)
     fit = ec.minimize(

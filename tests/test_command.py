@@ -31,6 +31,7 @@ def run(command, tmp_path):
 
 
 @cpu_only
+@pytest.mark.slow
 def test_the_demo_then_report_and_verify(command, tmp_path):
     shown = command("run", DEMO, "--out", tmp_path)
     assert shown.exit_code == 0 and "median" in shown.stdout
@@ -74,6 +75,7 @@ def test_shipped_configs_read_the_same_as_windows_saves_them(path, tmp_path):
 
 
 @cpu_only
+@pytest.mark.slow
 def test_the_users_own_function_constraint_and_operator(run, command, tmp_path):
     (tmp_path / "my model.py").write_text(
         "def cost(p, goal): return (p['a'] - goal) ** 2 + p['n']\n"
@@ -94,6 +96,7 @@ def test_the_users_own_function_constraint_and_operator(run, command, tmp_path):
     assert "6 of 6" in command("verify", tmp_path / "out").stdout
 
 
+@pytest.mark.slow
 def test_studies(run, command, tmp_path):
     problems = 'problems = [{ name = "sphere", dim = 2, published = { sr = 0.9 } }]\n'
     assert run(f'task = "characterize"\n{problems}[algorithm]\nname = "DE"\n').exit_code == 0
@@ -142,6 +145,7 @@ def test_list_shows_problems_and_settings():
     assert all(name in shown for name in (*ec.problems.names(), "LSHADE", "pop_size", "[0, 1]"))
 
 
+@pytest.mark.slow
 def test_the_users_own_files_survive_and_the_reports_are_replaced(run, command, tmp_path):
     out, config = tmp_path / "out", f"runs = 2\n{SMALL}[grid]\nF = [0.5, 0.8]\n"
     out.mkdir()

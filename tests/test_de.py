@@ -144,6 +144,7 @@ def test_a_trial_wins_ties_and_padding_is_ignored():
     assert (state.nfev, state.best_f, state.fitness.tolist()) == (7, 0, [0, 1, 1, 1])
 
 
+@pytest.mark.slow
 def test_a_grid_under_the_users_vmap_is_one_pure_program_that_agrees_with_sweep():
     problem = ec.problems.get("ackley", dim=10)
     cells = ec.stack([ec.DE(50, F, CR) for F, CR in itertools.product(*GRID.values())])

@@ -93,6 +93,7 @@ def test_an_edited_rule_takes_effect_and_a_folder_refuses_it(tmp_path):
         ec.sweep(with_slope(-1), out=tmp_path, **options)
 
 
+@pytest.mark.slow
 def test_real_coordinates_are_refined_on_every_scale_and_integers_stay_whole():
     def fn(p):
         away = jnp.log(p["rate"] / 3e-4) ** 2 + (p["far"] / 500 - 1) ** 2

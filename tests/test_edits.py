@@ -152,6 +152,7 @@ def test_an_edited_algorithm_is_refused(edit, tmp_path):
     assert_refused(call, tmp_path, "algorithm's code was")
 
 
+@pytest.mark.slow
 def test_an_edited_value_on_the_grid_is_refused_and_namesakes_stay_apart(tmp_path):
     def call(k, out):
         grid = {"optimizer": [optax.adam(2.0), optax.sgd(k * 1e-9)]}

@@ -62,6 +62,7 @@ def test_scipys_constraints_give_scipys_answer(mark):
     )
 
 
+@pytest.mark.slow
 def test_scipys_flags_and_callbacks():
     fit = solve(lambda x: bowl(x, 1.3), ec.Box(0, 5, integer=np.array([1, 0, 1])))
     assert fit.x == pytest.approx([1, 1.3, 1])
@@ -84,6 +85,7 @@ def test_scipys_flags_and_callbacks():
 
 
 @pytest.mark.parametrize("algorithm", [None, ec.LSHADE(), ec.CMAES()], ids=name_of)
+@pytest.mark.slow
 def test_infinite_bounds(algorithm):
     bounds = [(None, None), (0, np.inf), (-np.inf, -2e3), (1, None), (-1, 1)]
     centre = np.array([-1234.5, 1e-3, -1e6, -4, 0.25])
@@ -227,6 +229,7 @@ def test_a_pace_learned_on_cheap_data_is_not_used_on_costly_data(monkeypatch):
     assert lengths == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_fields_of_the_users_search_are_not_mistaken_for_hooks():
     class Search(ec.Record):
         population: jax.Array

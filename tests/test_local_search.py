@@ -193,6 +193,7 @@ def test_basin_hopping_follows_a_funnel_that_restarts_cannot():
     assert hopping >= 9 and restarts == 0
 
 
+@pytest.mark.slow
 def test_the_optima_are_distinct_true_and_in_order():
     """A tilted wave, whose maxima are where the cosine's slope cancels the tilt."""
     fit = ec.minimize(

@@ -49,6 +49,7 @@ def test_a_new_sigma_takes_effect_once(kind):
 
 
 @distributions
+@pytest.mark.slow
 def test_a_state_takes_a_new_mean_and_sigma(kind):
     es, box = getattr(ec, kind)(200), {"a": ec.Box(-9.0, 9.0, 2), "b": ec.Box(-9.0, 9.0)}
     x, state = es.ask(es.init(KEY, box))
@@ -137,6 +138,7 @@ def test_the_others_refuse_edits():
             jax.eval_shape(lambda s, x, a=algorithm: a.tell(s, x[:, 0], candidates=x), state, x)
 
 
+@pytest.mark.slow
 def test_an_edit_that_leaves_the_space_is_refused_or_fails():
     de = ec.DE(4)
     x, state = de.ask(de.init(KEY, {"n": ec.Box(0, 9, integer=True), "r": ec.Box(1, 9, log=True)}))
@@ -210,6 +212,7 @@ def test_a_results_state_goes_on_in_a_loop_of_ones_own_and_back(tmp_path):
     assert fit.history["generation"][0] == 1 and fit.history["best_f"].min() == fit.fun
 
 
+@pytest.mark.slow
 def test_a_pure_run_has_a_history_and_goes_on_in_pieces():
     problem, es = ec.Problem(sphere, MODEL), ec.OpenES(8)
     outcome = ec.run(problem, es, ec.run_key(0), max_generations=9, history=True)

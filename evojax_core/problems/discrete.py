@@ -31,7 +31,9 @@ def variable_selection(dim: int, seed: int) -> Problem:
         kept = jnp.where(chosen, moments, 0)
         system = jnp.where(chosen[None] & chosen[:, None], gram, np.eye(dim))
         residual = total - jnp.sum(kept * solve(system, kept, assume_a="pos"))
-        return n * jnp.log(residual / n) + jnp.sum(chosen) * math.log(n * dim**2)
+        return n * jnp.log(residual / n) + jnp.sum(chosen, dtype=residual.dtype) * math.log(
+            n * dim**2
+        )
 
     return Problem(extended_bic, Bits(dim), solutions=planted[None])
 
