@@ -143,6 +143,7 @@ def test_an_edited_callback_is_refused(edit, tmp_path):
 
 
 @pytest.mark.parametrize("edit", ALGORITHMS)
+@pytest.mark.slow
 def test_an_edited_algorithm_is_refused(edit, tmp_path):
     fn = ec.host(bowl) if list(ALGORITHMS).index(edit) % 2 else bowl
 

@@ -160,6 +160,7 @@ def test_the_answer_is_never_worse_than_any_start_point_at_a_padded_dimension(al
 @pytest.mark.parametrize(
     "algorithm", [ec.OpenES(4), ec.PGPE(4), ec.SNES(4), ec.CMAES(4)], ids=name_of
 )
+@pytest.mark.slow
 def test_start_points_are_counted_and_leave_the_search_as_it_was(algorithm):
     calls, starts = [], np.linspace(-1, 1, 18).reshape(6, 3)
     logged = ec.host(lambda x: calls.append(x) or bowl(x))

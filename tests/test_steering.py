@@ -185,6 +185,7 @@ def test_a_run_goes_on_from_its_state_as_if_unbroken(algorithm, noisy, tmp_path)
 
 
 @pytest.mark.parametrize("noisy", [False, True])
+@pytest.mark.slow
 def test_going_on_keeps_within_a_budget_that_is_nearly_spent(noisy):
     options = {"algorithm": ec.OpenES(8), "noisy": noisy}
     first = ec.minimize(ec.host(sphere), MODEL, max_evals=200, **options)

@@ -242,6 +242,7 @@ def same(a, b):
 
 
 @every_algorithm
+@pytest.mark.slow
 def test_a_saved_state_goes_on_with_the_same_bits(algorithm, tmp_path):
     fresh = algorithm.init(KEY, ec.Box(-2, 2, 3))
     if isinstance(algorithm, ec.ARS | ec.CRFMNES):  # which version 1 did not have

@@ -70,6 +70,7 @@ def test_other_leaves_pass_through_and_small_steps_add_up_under_bfloat16():
     ],
     ids=["OpenES", "PGPE", "SNES", "CMAES", "JADE"],
 )
+@pytest.mark.slow
 def test_training_converges(algorithm):
     state = train(algorithm)
     assert loss(getattr(state, "mean", state.best_x)) < 0.02

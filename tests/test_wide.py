@@ -161,6 +161,7 @@ def test_an_io_callback_sees_only_the_candidates_that_count(side_by_side):
     assert len(seen) == results["nfev"].sum() == 280
 
 
+@pytest.mark.slow
 def test_finished_runs_give_up_their_place(side_by_side):
     problem, calls = counted()
     grid = {"F": [0.5, 0.7, 0.9, 1.7], "CR": [0.1, 0.9]}
@@ -250,6 +251,7 @@ def test_a_process_sizes_its_tiles_from_its_own_share(side_by_side, monkeypatch)
 
 
 @pytest.mark.parametrize("algorithm", [*ZOO, ec.OpenES(500), ec.Memetic(ec.DE())], ids=name_of)
+@pytest.mark.slow
 def test_a_program_for_cuda_has_no_tuning_for_a_cpu_and_no_call_to_the_host(algorithm, monkeypatch):
     monkeypatch.setattr("evojax_core.running.run.can_target_accelerator", lambda: True)
     problem = ec.problems.get("rastrigin", 25).replace(constraints=lambda x: jnp.cos(x[0]))
