@@ -24,6 +24,8 @@ from evojax_core.algorithms.local.lbfgs import LBFGS
 from evojax_core.algorithms.local.marquardt import LevenbergMarquardt
 from evojax_core.algorithms.local.sqp import SQP
 from evojax_core.algorithms.memetic import Memetic
+from evojax_core.algorithms.pareto.nsga import NSGA2, NSGA3
+from evojax_core.algorithms.pareto.smsemoa import SMSEMOA
 from evojax_core.algorithms.portfolio import Portfolio
 from evojax_core.algorithms.restarts import BIPOP, IPOP, Restart
 from evojax_core.algorithms.snes import SNES
@@ -33,6 +35,7 @@ from evojax_core.core.carry import Carry
 from evojax_core.core.choice import Choice
 from evojax_core.core.constraints import equality
 from evojax_core.core.context import Context
+from evojax_core.core.indicators import hypervolume, igd_plus
 from evojax_core.core.problem import Problem, host
 from evojax_core.core.random import Rng, run_key
 from evojax_core.core.ranking import Scores
@@ -47,6 +50,7 @@ from evojax_core.fitting.least_squares import Fit, least_squares
 from evojax_core.running.history import History
 from evojax_core.running.job import Outcome
 from evojax_core.running.minimize import Optimum, Result, minimize
+from evojax_core.running.pareto import Front, pareto
 from evojax_core.running.run import run
 from evojax_core.storage.evaluations import load_evaluations
 from evojax_core.storage.files import StorageError
@@ -97,8 +101,11 @@ __all__ = [
     "JADE",
     "LBFGS",
     "LSHADE",
+    "NSGA2",
+    "NSGA3",
     "PGPE",
     "SHADE",
+    "SMSEMOA",
     "SNES",
     "SQP",
     "Algorithm",
@@ -113,6 +120,7 @@ __all__ = [
     "Context",
     "CoordinateSearch",
     "Fit",
+    "Front",
     "History",
     "LevenbergMarquardt",
     "Memetic",
@@ -151,6 +159,8 @@ __all__ = [
     "equality",
     "es_value_and_grad",
     "host",
+    "hypervolume",
+    "igd_plus",
     "least_squares",
     "load",
     "load_evaluations",
@@ -158,6 +168,7 @@ __all__ = [
     "minimize",
     "number",
     "operators",
+    "pareto",
     "part",
     "plot",
     "problems",

@@ -11,7 +11,7 @@ from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.platform import materialize
 from evojax_core.core.ranking import Scores
-from evojax_core.core.settings import count, fields, number, part
+from evojax_core.core.settings import count, number, part
 from evojax_core.core.space import Space
 from evojax_core.core.tree import select, take
 from evojax_core.operators.crossover import CROSSOVERS
@@ -19,19 +19,7 @@ from evojax_core.operators.mutation import MUTATIONS
 from evojax_core.operators.repair import REPAIRS
 from evojax_core.operators.sampling import SAMPLINGS
 from evojax_core.operators.selection import SELECTIONS, best
-
-_MIXING = ["uniform", "one_point", "two_point"]
-_REAL = {
-    "crossover": ["blend", "sbx", "intermediate", *_MIXING, "none"],
-    "mutation": ["gaussian", "polynomial"],
-}
-# The built-in operators that suit each kind of space; the first is the default.
-_SUITED = {
-    "box": _REAL,
-    "unbounded": _REAL,
-    "bits": {"crossover": [*_MIXING, "none"], "mutation": ["bit_flip"]},
-    "permutation": {"crossover": ["order", "none"], "mutation": ["inversion", "swap"]},
-}
+from evojax_core.operators.suited import SUITED, default_operators
 
 
 class GA(Algorithm):
@@ -51,7 +39,7 @@ class GA(Algorithm):
     repair: Any = part("clip", REPAIRS)
     sampling: Any = part("uniform", SAMPLINGS)
 
-    space_kinds = tuple(_SUITED)
+    space_kinds = tuple(SUITED)
     escapes_collapse = True
     starts_proposed = math.inf
     padded_dims = range(24, 257)
@@ -61,26 +49,9 @@ class GA(Algorithm):
             raise ValueError(f"pop_size must be at least {self.elites + 1}, one more than elites.")
 
     def suited_to(self, space: Space) -> Self:
-        defaults: dict[str, Any] = {}
+        defaults = default_operators(self, space)
         if self.mutation_rate is None:
             defaults["mutation_rate"] = 1.0 if space.kind == "bits" else 0.3
-        for role, suited in _SUITED[space.kind].items():
-            kinds, given = fields(self)[role].metadata["kinds"], getattr(self, role)
-            name = next(
-                (
-                    name
-                    for name, kind in kinds.items()
-                    if kind in (type(given), getattr(given, "fn", None))
-                ),
-                None,
-            )
-            if given is None:
-                defaults[role] = suited[0]
-            elif name is not None and kinds[name] not in [kinds[option] for option in suited]:
-                raise ValueError(
-                    f"The {role} {name!r} does not suit a {type(space).__name__}. "
-                    f"Use one of: {', '.join(suited)}."
-                )
         return self.replace(**defaults) if defaults else self
 
     def wanted(self, search: Population, ctx: Context) -> Array:

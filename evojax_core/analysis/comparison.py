@@ -11,8 +11,7 @@ import scipy  # its submodules load on first use
 import xarray as xr
 
 from evojax_core.analysis.measures import key_columns, summarize, trials
-from evojax_core.analysis.study import label_of, study
-from evojax_core.core import checks
+from evojax_core.analysis.study import as_cases, checked_judging, label_of, study
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,16 +31,27 @@ class Comparison:
         return Comparison(summarize(runs), tests, _by_class(runs, tests), runs, sweeps)
 
 
-def compare(algorithms: Any, problems: Any, *, alpha: float = 0.05, **options: Any) -> Comparison:
+def compare(
+    algorithms: Any,
+    problems: Any,
+    *,
+    alpha: float = 0.05,
+    indicator: str | None = None,
+    **options: Any,
+) -> Comparison:
     """Run each algorithm on each problem at equal budgets, and test every pair on every problem.
 
-    `algorithms` is a list, or a dict from labels to algorithms. The chance of any false verdict in
-    the whole comparison is at most `alpha`. The other options are those of `study`.
+    Args:
+        algorithms: A list, or a dict from labels to algorithms. None stands for the default.
+        problems: A `Problem`, or a list of them.
+        alpha: The chance of any false verdict in the whole comparison is at most this.
+        indicator: By which fronts are ranked, if the problems have several objectives:
+            "hypervolume", which is the default, or "igd_plus" if their true fronts are known.
+        **options: Those of `study`.
     """
-    alpha = checks.real("alpha", alpha, 0, 1, open_low=True)
-    return Comparison.of(
-        study(labelled(algorithms), problems, extra={"alpha": alpha}, **options), alpha
-    )
+    extra = checked_judging(problems := as_cases(problems), alpha, indicator)
+    sweeps = study(labelled(algorithms), problems, extra=extra, **options)
+    return Comparison.of(sweeps, extra["alpha"])
 
 
 def labelled(algorithms: Any) -> dict[str, Any]:
@@ -58,6 +68,8 @@ def labelled(algorithms: Any) -> dict[str, Any]:
 
 def standings(runs: pd.DataFrame) -> pd.Series:
     """Ranks of runs on one problem: solved ones by their evaluations, then others by value."""
+    if "hypervolume" in runs:  # a run without a feasible point goes by its violation
+        return runs.fillna({"violation": np.inf}).groupby(["violation", "cost"]).ngroup().rank()
     failed = ~np.isfinite(runs["cost"])
     keys = pd.DataFrame(
         {
@@ -109,15 +121,16 @@ def pairwise_tests(runs: pd.DataFrame, alpha: float) -> pd.DataFrame:
 
 def _by_class(runs: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
     """For each class and algorithm: the mean success rate and place, and the verdicts."""
+    outcome, column = ("solved", "sr") if "solved" in runs else ("success", "success")
     places = []
     for contest, group in _contests(runs):
-        means = group.groupby("algorithm", sort=False)[["solved", "standing"]].mean()
+        means = group.groupby("algorithm", sort=False)[[outcome, "standing"]].mean()
         places.append(means.assign(place=means["standing"].rank(), **{"class": contest["class"]}))
     table, rows = pd.concat(places).reset_index(), []
     for (name, algorithm), own in table.groupby(["class", "algorithm"], sort=False):
         met = (tests["class"] == name) & ((tests["a"] == algorithm) | (tests["b"] == algorithm))
         wins, ties = ((tests["better"][met] == verdict).sum() for verdict in (algorithm, ""))
         row = {"class": name, "algorithm": algorithm, "problems": len(own)}
-        row |= {"sr": own["solved"].mean(), "mean_place": own["place"].mean()}
+        row |= {column: own[outcome].mean(), "mean_place": own["place"].mean()}
         rows.append(row | {"wins": wins, "ties": ties, "losses": met.sum() - wins - ties})
     return pd.DataFrame(rows)

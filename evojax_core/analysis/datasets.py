@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from evojax_core.running.results import run_dims
+
 
 def settings_of(results: xr.Dataset) -> dict[str, Any]:
     return json.loads(results.attrs["settings"])
@@ -13,13 +15,21 @@ def settings_of(results: xr.Dataset) -> dict[str, Any]:
 
 def grid_dims(results: xr.Dataset) -> list[str]:
     """The dimensions along which settings vary."""
-    variable = results["fun"] if "fun" in results else results["best_f"]
-    return [str(dim) for dim in variable.dims if dim not in ("run", "generation")]
+    return [dim for dim in run_dims(results) if dim != "run"]
+
+
+def has_fronts(results: xr.Dataset) -> bool:
+    return "objectives" in settings_of(results)["problem"]
+
+
+def headline(results: xr.Dataset) -> str:
+    """The variable by which runs are judged."""
+    return "hypervolume" if has_fronts(results) else "fun"
 
 
 def per_run(results: xr.Dataset, **more: Any) -> Any:
     """A DataFrame with a row for each run: its settings, "run", and its scalar results."""
-    dims = results["fun"].dims
+    dims = results["nfev"].dims
     scalars = [name for name, variable in results.data_vars.items() if variable.dims == dims]
     frame = results[scalars].assign(more).to_dataframe(dims).reset_index()
     swept = [name for name in settings_of(results)["grid"] if name in frame and name not in dims]
@@ -28,14 +38,14 @@ def per_run(results: xr.Dataset, **more: Any) -> Any:
 
 def with_history(results: Any) -> xr.Dataset:
     dataset = results if isinstance(results, xr.Dataset) else getattr(results, "history", None)
-    if dataset is None or "best_f" not in dataset:
+    if dataset is None or "spread" not in dataset:
         raise ValueError("These results have no history: run with history=True.")
     return dataset
 
 
-def ranked(results: xr.Dataset, name: str = "fun") -> xr.DataArray:
+def ranked(results: xr.Dataset, name: str | None = None) -> xr.DataArray:
     """A variable, with NaN for unfinished runs. A failed run has the worst objective value."""
-    values = _with_worst(results, name)
+    values = _with_worst(results, name or headline(results))
     return values if (done := is_finished(results)).all() else values.where(done)
 
 
@@ -47,6 +57,8 @@ def is_finished(results: xr.Dataset) -> xr.DataArray:
 def _with_worst(results: xr.Dataset, name: str) -> xr.DataArray:
     if name not in ("fun", "best_f"):
         return results[name]
+    if has_fronts(results):
+        raise ValueError(f'A front has no one {name}. Use "hypervolume" or "igd_plus".')
     usable = (
         (results["feasible"] == 1) & np.isfinite(results[name])
         if name == "fun"

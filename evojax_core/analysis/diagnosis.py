@@ -20,6 +20,8 @@ def diagnose(results: xr.Dataset, tolerance: float = 1e-6) -> xr.DataArray:
     if its members lie within 1e-4 of the box, and is *stagnant* if they are still apart.
     """
     results = with_history(results)
+    if "best_f" not in results:
+        raise ValueError("diagnose is for one objective. For several, see plot.convergence.")
     settings = settings_of(results)
     optimum, target = settings["problem"]["optimum"], settings["budget"]["target"]
     sign = -1 if settings["problem"]["maximize"] else 1

@@ -9,13 +9,21 @@ import pandas as pd
 import scipy  # its submodules load on first use
 import xarray as xr
 
-from evojax_core.analysis.datasets import is_finished, per_run, ranked, settings_of
+from evojax_core.analysis.datasets import (
+    has_fronts,
+    headline,
+    is_finished,
+    over_runs,
+    per_run,
+    ranked,
+    settings_of,
+)
 from evojax_core.analysis.diagnosis import DIAGNOSES, diagnose
 from evojax_core.analysis.study import TOLERANCE, characterization
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.transitions import EVALS_PER_DIMENSION
 
-_NOT_CLASSES = ("separable", "scalable", "benchmark", "cec2006")
+_NOT_CLASSES = ("separable", "scalable", "benchmark", "cec2006", "multi-objective")
 
 
 def characterize(
@@ -52,6 +60,29 @@ def key_columns(runs: pd.DataFrame) -> list[str]:
 
 def _trials(results: xr.Dataset) -> pd.DataFrame:
     settings, about = settings_of(results), json.loads(results.attrs["study"])
+    problem = settings["problem"]
+    measures = _of_fronts(results, about) if has_fronts(results) else _of_answers(results, about)
+    if not settings.get("gradient"):
+        results = results.drop_vars("njev", errors="ignore")
+    frame = per_run(results, **measures)
+    classes = [tag for tag in problem["tags"] if tag not in _NOT_CLASSES]
+    labels = about["labels"] | {"class": ", ".join(classes) or "other"}
+    leading = {
+        k: str(v) if isinstance(v, list | dict) else v for k, v in labels.items() if k not in frame
+    }
+    judged = {headline(results): ranked(results).values.ravel()}
+    frame = frame.assign(**leading, **judged)[[*leading, *frame.columns]]
+    return frame[is_finished(results).values.ravel()]
+
+
+def _of_fronts(results: xr.Dataset, about: dict[str, Any]) -> dict[str, Any]:
+    is_by_distance = about.get("indicator") == "igd_plus"
+    cost = results["igd_plus"] if is_by_distance else -results["hypervolume"]
+    return {"cost": cost, "points": results["fun"].isel(objective=0, drop=True).count("point")}
+
+
+def _of_answers(results: xr.Dataset, about: dict[str, Any]) -> dict[str, Any]:
+    settings = settings_of(results)
     problem, dim = settings["problem"], results.sizes["coordinate"]
     sign = -1 if problem["maximize"] else 1
     optimum = np.nan if problem["optimum"] is None else problem["optimum"]
@@ -70,16 +101,7 @@ def _trials(results: xr.Dataset) -> pd.DataFrame:
     }
     if "best_f" in results:
         measures["diagnosis"] = diagnose(results)
-    if not settings.get("gradient"):
-        results = results.drop_vars("njev", errors="ignore")
-    frame = per_run(results, **measures)
-    classes = [tag for tag in problem["tags"] if tag not in _NOT_CLASSES]
-    labels = about["labels"] | {"class": ", ".join(classes) or "other"}
-    leading = {
-        k: str(v) if isinstance(v, list | dict) else v for k, v in labels.items() if k not in frame
-    }
-    frame = frame.assign(**leading, fun=ranked(results).values.ravel())[[*leading, *frame.columns]]
-    return frame[is_finished(results).values.ravel()]
+    return measures
 
 
 def _gne(x: np.ndarray, problem: dict[str, Any]) -> np.ndarray:
@@ -101,6 +123,8 @@ def summarize(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _measures(runs: pd.DataFrame) -> dict[str, Any]:
+    if "hypervolume" in runs:
+        return _measures_of_fronts(runs)
     solved = int(runs["solved"].sum())
     interval = scipy.stats.binomtest(solved, len(runs)).proportion_ci(0.95, method="wilson")
     row = {
@@ -118,6 +142,15 @@ def _measures(runs: pd.DataFrame) -> dict[str, Any]:
     row["fun_median"] = runs["fun"].median()
     if "diagnosis" in runs:
         row |= {name: int((runs["diagnosis"] == name).sum()) for name in DIAGNOSES[1:]}
+    return row
+
+
+def _measures_of_fronts(runs: pd.DataFrame) -> dict[str, Any]:
+    row = {"runs": len(runs), "success": runs["success"].mean(), "points": runs["points"].median()}
+    for name in runs.columns.intersection(["hypervolume", "igd_plus"]):
+        values = xr.DataArray(runs[name].to_numpy(), dims="run")
+        quartiles = {"median": 0.5, "q1": 0.25, "q3": 0.75}
+        row |= {f"{name}_{key}": over_runs(values, q).item() for key, q in quartiles.items()}
     return row
 
 

@@ -1,6 +1,5 @@
 """Plots of results. Each function returns a matplotlib figure."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,54 +12,23 @@ import xarray as xr
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from evojax_core.analysis.datasets import grid_dims, over_runs, ranked, settings_of, with_history
+from evojax_core.analysis.datasets import (
+    grid_dims,
+    has_fronts,
+    headline,
+    over_runs,
+    ranked,
+    settings_of,
+    with_history,
+)
+from evojax_core.analysis.figures import MAX_CURVES, MAX_PANELS, panels_of, plain, slices_of
+from evojax_core.analysis.figures import TooManyCells as TooManyCells
+from evojax_core.analysis.front_plot import front as front
 from evojax_core.analysis.tables import cell_text
 from evojax_core.core import checks
 from evojax_core.core.box import Box
 from evojax_core.core.problem import Problem
-from evojax_core.running.history import is_curve
-
-MAX_PANELS, MAX_CURVES = 16, 20
-
-
-class TooManyCells(ValueError):
-    """The results have more cells than one figure can show."""
-
-
-def _plain(value: Any) -> str:
-    """Text that matplotlib will not read as mathematics."""
-    text = f"{value:g}" if isinstance(value, float) else str(value)
-    return text.replace("$", r"\$")
-
-
-def _panels(
-    n: int, title: str, size: tuple[float, float], **shared: Any
-) -> tuple[Figure, list[Any]]:
-    if n > MAX_PANELS:
-        raise TooManyCells(f"That is {n} panels, over {MAX_PANELS}: pick some with results.sel().")
-    columns = n if n <= 4 else math.ceil(math.sqrt(n))
-    rows = math.ceil(n / columns)
-    figsize = size[0] * columns + 1.5, size[1] * rows + 0.5
-    figure, axes = plt.subplots(
-        rows, columns, figsize=figsize, layout="constrained", squeeze=False, **shared
-    )
-    for spare in axes.ravel()[n:]:
-        spare.remove()
-    figure.suptitle(_plain(title))
-    return figure, list(axes.ravel()[:n])
-
-
-def _slices(data: Any, dims: list[str], most: int) -> list[tuple[str, Any]]:
-    """`data` at each combination of values along `dims`, with a label."""
-    if math.prod(data.sizes[dim] for dim in dims) > most:
-        raise TooManyCells(
-            f"{', '.join(dims)} has over {most} values: pick some with results.sel()."
-        )
-    slices = []
-    for index in itertools.product(*(range(data.sizes[dim]) for dim in dims)):
-        part = data.isel(dict(zip(dims, index)))
-        slices.append((", ".join(f"{dim} = {_plain(part[dim].item())}" for dim in dims), part))
-    return slices
+from evojax_core.running.history import INDICATOR_CURVES
 
 
 def _is_wide(values: Any) -> bool:
@@ -83,10 +51,13 @@ def _title(results: xr.Dataset) -> str:
 
 
 def heatmap(
-    results: xr.Dataset, x: str | None = None, y: str | None = None, value: str = "fun"
+    results: xr.Dataset, x: str | None = None, y: str | None = None, value: str | None = None
 ) -> Figure:
-    """The median of `value` over two settings, with a panel for each value of any others."""
-    dims = grid_dims(results)
+    """The median of `value` over two settings, with a panel for each value of any others.
+
+    By default that is "fun", or for several objectives "hypervolume".
+    """
+    dims, value = grid_dims(results), value or headline(results)
     if not dims:
         raise ValueError("A heat map needs a sweep over at least one setting.")
     named = [checks.one_of("grid dimension", dim, dims) for dim in (y, x) if dim]
@@ -95,8 +66,8 @@ def heatmap(
     x = x or (rest.pop(0) if rest else None)
     values = ranked(results, checks.one_of("variable", value, map(str, results)))
     medians = over_runs(values)
-    slices, norm = _slices(medians, rest, MAX_PANELS), _scale(medians.values)
-    figure, axes = _panels(len(slices), _title(results), (4.6, 3.8 if y else 1.5))
+    slices, norm = slices_of(medians, rest, MAX_PANELS), _scale(medians.values)
+    figure, axes = panels_of(len(slices), _title(results), (4.6, 3.8 if y else 1.5))
     for ax, (label, part) in zip(axes, slices):
         grid = part.transpose(*(dim for dim in (y, x) if dim)).values
         grid = grid.reshape(part.sizes[y] if y else 1, -1)
@@ -108,9 +79,9 @@ def heatmap(
                 if dim is None
                 else list(range(0, part.sizes[dim], math.ceil(part.sizes[dim] / 10)))
             )
-            labels = [_plain(part[dim].values.tolist()[i]) for i in ticks]
+            labels = [plain(part[dim].values.tolist()[i]) for i in ticks]
             axis.set_ticks(ticks, labels)
-            axis.set_label_text(_plain(dim or ""))
+            axis.set_label_text(plain(dim or ""))
         if sum(len(tick.get_text()) for tick in ax.get_xticklabels()) > 45:
             plt.setp(ax.get_xticklabels(), rotation=30, ha="right")
         if max(grid.shape) <= 10:
@@ -125,33 +96,35 @@ def heatmap(
     return figure
 
 
-def sensitivity(results: xr.Dataset, value: str = "fun") -> Figure:
+def sensitivity(results: xr.Dataset, value: str | None = None) -> Figure:
     """The median of `value` against each setting, as suits a random or Sobol design."""
+    value = value or headline(results)
     medians, names = over_runs(ranked(results, value)), list(settings_of(results)["grid"])
-    figure, axes = _panels(len(names), _title(results), (3.0, 3.0), sharey=True)
+    figure, axes = panels_of(len(names), _title(results), (3.0, 3.0), sharey=True)
     for ax, name in zip(axes, names):
         setting = medians[name].broadcast_like(medians).values.ravel()
         is_number = setting.dtype.kind in "fi"
         ax.scatter(
-            setting if is_number else [_plain(v) for v in setting], medians.values.ravel(), s=12
+            setting if is_number else [plain(v) for v in setting], medians.values.ravel(), s=12
         )
-        ax.set(xlabel=_plain(name), yscale="log" if _is_wide(medians.values) else "linear")
+        ax.set(xlabel=plain(name), yscale="log" if _is_wide(medians.values) else "linear")
         if is_number and setting.min() > 0 and np.median(setting) < 0.2 * setting.max():
             ax.set_xscale("log")
     figure.supylabel(f"median {value}", size=10)
     return figure
 
 
-def convergence(results: Any, x: str = "generation", value: str = "best_f") -> Figure:
+def convergence(results: Any, x: str = "generation", value: str | None = None) -> Figure:
     """The answer's value along the run: its median over the runs, and the band between quartiles.
 
     That is the best value so far, or under noise a fresh evaluation of the present answer. Where
-    the optimum is known, the distance to it is drawn.
+    the optimum is known, the distance to it is drawn. With several objectives it is the front's
+    hypervolume.
 
     Args:
         results: A sweep or a `minimize` result with a history, or a dict of them by label.
         x: "generation" or "evals".
-        value: Another variable of the history to draw, such as "mean_aux.steps".
+        value: Another variable of the history to draw, such as "mean_aux.steps" or "igd_plus".
     """
     return _curves(results, value, x)
 
@@ -161,28 +134,36 @@ def diversity(results: Any, x: str = "generation", measure: str = "spread") -> F
     return _curves(results, checks.one_of("measure", measure, ["spread", "std_f"]), x)
 
 
-def _curves(results: Any, name: str, x: str) -> Figure:
+def _curves_by_name(results: Any) -> xr.Dataset:
+    """With the curves of any indicators in the place of their final values."""
+    dataset = with_history(results)
+    names = {name: name.removesuffix("_history") for name in INDICATOR_CURVES if name in dataset}
+    return dataset.drop_vars(list(names.values())).rename(names)
+
+
+def _curves(results: Any, name: str | None, x: str) -> Figure:
     checks.one_of("x", x, ["generation", "evals"])
     is_several = isinstance(results, Mapping) and not isinstance(results, xr.Dataset)
-    sweeps = {k: with_history(v) for k, v in (results if is_several else {"": results}).items()}
+    sweeps = {k: _curves_by_name(v) for k, v in (results if is_several else {"": results}).items()}
     first = next(iter(sweeps.values()))
-    checks.one_of("value", name, filter(is_curve, map(str, first)))
+    name = name or ("hypervolume" if has_fronts(first) else "best_f")
+    checks.one_of("value", name, [str(n) for n in first if "generation" in first[n].dims])
     problem, dims = settings_of(first)["problem"], grid_dims(first)
     across = dims if is_several else dims[1:]
     optimum = problem["optimum"] if name == "best_f" else None
-    panels = [label for label, _ in _slices(first, across, MAX_PANELS)]
+    panels = [label for label, _ in slices_of(first, across, MAX_PANELS)]
     title = problem["name"] if is_several else _title(first)
     size = (5.2, 3.8) if len(panels) == 1 else (3.4, 3.2)
     curves = [
         [
-            (_plain(label) or own, curve)
+            (plain(label) or own, curve)
             for label, sweep in sweeps.items()
-            for part in [_slices(sweep, across, MAX_PANELS)[i][1]]
-            for own, curve in _slices(part, grid_dims(part), MAX_CURVES)
+            for part in [slices_of(sweep, across, MAX_PANELS)[i][1]]
+            for own, curve in slices_of(part, grid_dims(part), MAX_CURVES)
         ]
         for i in range(len(panels))
     ]
-    figure, axes = _panels(len(panels), title, size, sharey=True, sharex=True)
+    figure, axes = panels_of(len(panels), title, size, sharey=True, sharex=True)
     drawn = []
     for ax, panel, members in zip(axes, panels, curves):
         ax.set_prop_cycle(color=plt.get_cmap("tab10" if len(members) <= 10 else "tab20").colors)  # type: ignore[attr-defined]
@@ -203,7 +184,7 @@ def _curves(results: Any, name: str, x: str) -> Figure:
         "spread": "spread, as a share of the box",
         "std_f": "standard deviation of fitness",
     }
-    label = "distance from the optimum's value" if optimum else names.get(name, _plain(name))
+    label = "distance from the optimum's value" if optimum else names.get(name, plain(name))
     figure.supylabel(label, size=10)
     if len(lines) > 1:
         figure.legend(lines, [label for label, _ in curves[0]], loc="outside right center")
@@ -223,7 +204,7 @@ def population(results: Any, problem: Problem | None = None, **which: Any) -> Fi
     shots = results["population"].sel(which)
     shots = shots.isel(dict.fromkeys(shots.dims[:-3], 0))
     picks = np.linspace(0, len(shots) - 1, min(len(shots), 12)).round().astype(int)
-    figure, axes = _panels(len(picks), _title(results), (3.2, 3.3), sharex=True, sharey=True)
+    figure, axes = panels_of(len(picks), _title(results), (3.2, 3.3), sharex=True, sharey=True)
     surface = _surface(problem)
     for ax, shot in zip(axes, shots[picks]):
         if surface is not None:
@@ -232,7 +213,7 @@ def population(results: Any, problem: Problem | None = None, **which: Any) -> Fi
             *shot.values.T, c="darkorange", edgecolors="black", s=24, clip_on=False, zorder=3
         )
         labels = [
-            f"x[{c}]" if isinstance(c, int) else _plain(c)
+            f"x[{c}]" if isinstance(c, int) else plain(c)
             for c in shots["coordinate"].values.tolist()
         ]
         ax.set(title=f"generation {shot['snapshot'].item()}", xlabel=labels[0], box_aspect=1)
@@ -244,6 +225,8 @@ def _surface(problem: Problem | None) -> tuple[np.ndarray, ...] | None:
     # A host function may take minutes a call, so it gets no contours.
     if problem is None or problem.on_host or problem.varies or not isinstance(problem.space, Box):
         return None
+    if problem.is_multi_objective:
+        return None
     x, y = np.meshgrid(*np.linspace(problem.space.lower, problem.space.upper, 257).T)
     values = jax.vmap(problem)(jax.numpy.stack([x.ravel(), y.ravel()], axis=1))
     return x, y, np.ma.masked_invalid(np.asarray(values).reshape(x.shape))
@@ -254,13 +237,15 @@ def ecdf(runs: Any) -> Figure:
     runs = runs if isinstance(runs, pd.DataFrame) else getattr(runs, "runs", None)
     if not isinstance(runs, pd.DataFrame):
         raise TypeError("ecdf needs compare's result, or trials of a study. A sweep has neither.")
-    figure, (ax,) = _panels(1, "Runs solved, over all problems", (5.2, 3.8))
+    if "solved" not in runs:
+        raise ValueError("A front is never solved. Draw its hypervolume with plot.convergence.")
+    figure, (ax,) = panels_of(1, "Runs solved, over all problems", (5.2, 3.8))
     cost, lines, labels = runs["runtime"] / runs["dim"], [], []
     for label, own in runs.groupby("algorithm", sort=False):
         times = np.sort(cost[own.index][own["solved"]])
         shares = np.append(np.arange(len(times) + 1), len(times)) / len(own)
         lines += ax.step([cost.min() / 2, *times, cost.max()], shares, where="post")
-        labels.append(_plain(label))
+        labels.append(plain(label))
     ax.set(
         xscale="log", xlabel="evaluations / dimension", ylabel="share solved", ylim=(-0.02, 1.02)
     )

@@ -79,7 +79,23 @@ def as_cases(problems: Any) -> list[tuple[Problem, dict[str, Any]]]:
         seen[key] += 1
         name = problem.name if seen[key] == 1 else f"{problem.name} ({seen[key]})"
         cases.append((problem.replace(name=name), dict(settings)))
+    if len({problem.is_multi_objective for problem, _ in cases}) > 1:
+        raise ValueError("A study's problems must all have one objective, or all have several.")
     return cases
+
+
+def checked_judging(cases: list[Any], alpha: Any, indicator: Any) -> dict[str, Any]:
+    """How a comparison reaches its verdicts, as its results store it."""
+    judging: dict[str, Any] = {"alpha": checks.real("alpha", alpha, 0, 1, open_low=True)}
+    if indicator is None:
+        return judging
+    checks.one_of("indicator", indicator, ["hypervolume", "igd_plus"])
+    for problem, _ in cases:
+        if not problem.is_multi_objective:
+            raise ValueError(f"An indicator ranks fronts, but {problem.name} has one objective.")
+        if indicator == "igd_plus" and problem.front is None:
+            raise ValueError(f"igd_plus needs the true front, but {problem.name} has no front=.")
+    return judging | {"indicator": indicator}
 
 
 def characterization(
@@ -88,6 +104,8 @@ def characterization(
     cases = as_cases(problems)
     checks.real("tolerance", options.get("tolerance", TOLERANCE), 0)
     for problem, _ in cases:
+        if problem.is_multi_objective:
+            raise ValueError(f"{problem.name} has several objectives: use compare or sweep.")
         if problem.optimum is None:
             raise ValueError(f"{problem.name} needs an optimum= for its errors to be measured.")
     return study({label_of(algorithm): algorithm}, cases, **options)

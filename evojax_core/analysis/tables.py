@@ -10,18 +10,27 @@ import pandas as pd
 import xarray as xr
 from tabulate import tabulate
 
-from evojax_core.analysis.datasets import is_finished, over_runs, per_run, ranked, settings_of
+from evojax_core.analysis.datasets import (
+    has_fronts,
+    is_finished,
+    over_runs,
+    per_run,
+    ranked,
+    settings_of,
+)
 from evojax_core.core import checks
 from evojax_core.storage.files import atomically
 
 
 def summary(results: xr.Dataset) -> pd.DataFrame:
-    """A row for each cell of a sweep: the spread of `fun` over its runs."""
+    """A row for each cell of a sweep: the spread of `fun`, or of the hypervolume, over its runs."""
     first_runs = per_run(results.isel(run=[0]))
     table = first_runs[first_runs.columns[: list(first_runs.columns).index("run")]].copy()
-    best = int(settings_of(results)["problem"]["maximize"])
+    best = int(has_fronts(results) or settings_of(results)["problem"]["maximize"])
     quantiles = {"median": 0.5, "q1": 0.25, "q3": 0.75, "best": best, "worst": 1 - best}
     columns = {name: over_runs(ranked(results), quantile) for name, quantile in quantiles.items()}
+    if "igd_plus" in results:
+        columns["igd_plus"] = over_runs(ranked(results, "igd_plus"))
     columns |= {name: ranked(results, name).mean("run") for name in ("success", "nfev")}
     columns = {"runs": is_finished(results).sum("run")} | columns
     return table.assign(**{name: column.values.ravel() for name, column in columns.items()})

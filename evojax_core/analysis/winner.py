@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from evojax_core.analysis.datasets import is_finished, settings_of
+from evojax_core.analysis.datasets import has_fronts, is_finished, settings_of
 from evojax_core.core.auxiliary import AUX
 from evojax_core.core.box import Box
 from evojax_core.core.choice import Choice
@@ -59,6 +59,8 @@ def best(results: xr.Dataset, problem: Problem | None = None) -> Winner:
     """
     if not isinstance(results, xr.Dataset) or "fun" not in results or not results.attrs:
         raise TypeError(f"best needs a dataset from sweep, got a {type(results).__name__}.")
+    if has_fronts(results):
+        raise ValueError('A front has no one best point. Pick a run by its "hypervolume".')
     if not isinstance(problem, Problem | None):
         raise TypeError(f"problem must be the Problem that was swept, got {problem!r}.")
     settings = settings_of(results)

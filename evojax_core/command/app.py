@@ -82,7 +82,7 @@ def _perform(config: Config, out: Path, device: str | None) -> Any:
     from evojax_core.analysis.study import characterization, study
 
     if config.task == "compare":
-        return study(config.algorithms, config.cases, extra={"alpha": config.alpha}, **options)
+        return study(config.algorithms, config.cases, extra=config.judging, **options)
     return characterization(
         algorithm, config.cases, extra={"published": config.published}, **options
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from evojax_core import problems
+from evojax_core.analysis.study import checked_judging
 from evojax_core.command import loading
 from evojax_core.command.loading import ConfigError, listed, table, within
 from evojax_core.core import checks
@@ -26,7 +27,7 @@ _KEYS = {
     "sweep": (*_COMMON, *_GRIDS, "algorithm", "x0"),
     "fit": (*_COMMON, "algorithm", "x0"),
     "characterize": (*_COMMON, *_GRIDS, "algorithm", "problems", "tolerance"),
-    "compare": (*_COMMON, *_GRIDS, "algorithms", "problems", "tolerance", "alpha"),
+    "compare": (*_COMMON, *_GRIDS, "algorithms", "problems", "tolerance", "alpha", "indicator"),
 }
 _DESIGNS: dict[str, Any] = {"sobol": sobol_design, "random": random_design}
 
@@ -37,7 +38,7 @@ class Config:
     algorithms: dict[str, Algorithm | None]
     cases: list[tuple[Problem, dict[str, Any]]]
     options: dict[str, Any]  # the driver's keywords
-    alpha: float
+    judging: dict[str, Any]  # of a comparison; see `checked_judging`
     published: list[dict[str, float]]  # for each case, figures to print beside the measured ones
 
 
@@ -80,8 +81,8 @@ def _config(spec: dict[str, Any], folder: Path) -> Config:
     if task == "fit" and cases[0][0].squares is None:
         raise ValueError('a fit needs residuals = "file.py:name" in its [problem].')
     grid = _grid(spec, folder, checks.integer("runs", spec.get("runs", 25), 1))
-    alpha = checks.real("alpha", spec.get("alpha", 0.05), 0, 1, open_low=True)
-    return Config(task, algorithms, cases, options | budgets | {"grid": grid}, alpha, published)
+    judging = checked_judging(cases, spec.get("alpha", 0.05), spec.get("indicator"))
+    return Config(task, algorithms, cases, options | budgets | {"grid": grid}, judging, published)
 
 
 def _algorithms(spec: dict[str, Any], folder: Path) -> dict[str, Algorithm | None]:

@@ -32,12 +32,13 @@ def listing() -> str:
 def _problem_row(name: str) -> list[Any]:
     entry = ENTRIES[name]
     step = entry.dim_step
-    problem = problems.get(name, entry.dim or _EXAMPLE_DIM // step * step)
+    problem = problems.get(name, entry.dim or entry.usual_dim or _EXAMPLE_DIM // step * step)
     space, text = problem.space, type(problem.space).__name__
     if isinstance(space, Box) and len({*space.lower, *space.upper}) == 2:
         text = f"[{space.lower[0]:g}, {space.upper[0]:g}]"
     optimum = "" if problem.optimum is None else f"{problem.optimum:.10g}"
     dim = entry.dim or ("any" if step == 1 else f"{step}n (here {problem.dim})")
+    dim = f"any (usually {entry.usual_dim})" if entry.usual_dim else dim
     return [name, dim, text, optimum, ", ".join(entry.tags)]
 
 

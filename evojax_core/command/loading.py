@@ -25,12 +25,22 @@ from evojax_core.core.spaces import Bits, Permutation, as_space
 from evojax_core.core.squares import Squares
 from evojax_core.fitting.residuals import with_known_size
 
-_BUILT_IN = ("name", "dim", "shifted", "rotated", "seed", "lower", "upper")
+_BUILT_IN = (
+    "name",
+    "dim",
+    "shifted",
+    "rotated",
+    "seed",
+    "lower",
+    "upper",
+    "objectives",
+    "reference",
+)
 _BOX = ("lower", "upper", "dim", "log", "integer", "shape")
 _SPACES = ("bits", "permutation", "space")
 _OWN = ("function", "args", "constraints", "equalities", "host", "vectorized", "folder")
 _FIT = ("residuals", "weights", "loss", "f_scale", "absolute_sigma")
-_DECLARED = ("name", "optimum", "maximize", "noisy", "has_aux")
+_DECLARED = ("name", "optimum", "maximize", "noisy", "has_aux", "objectives", "reference", "front")
 
 
 class ConfigError(ValueError):
@@ -103,7 +113,8 @@ def problem_from(given: Any, folder: Path) -> Problem:
         if "name" not in spec:
             raise ValueError('needs the name of a built-in problem, or function = "file.py:name".')
         bounds = {key: spec.pop(key) for key in ("lower", "upper") if key in spec}
-        problem = problems.get(**spec)
+        reference = {"reference": spec.pop("reference")} if "reference" in spec else {}
+        problem = problems.get(**spec).replace(**reference)
         if bounds:
             problem = _within_bounds(problem, problem.space.replace(**bounds))
     return problem.replace(recipe=json.dumps(given))
@@ -114,7 +125,7 @@ def _within_bounds(problem: Problem, box: Box) -> Problem:
     known = [] if problem.solutions is None else problem.solutions
     inside = [x for x in known if ((x >= box.lower) & (x <= box.upper)).all()]
     optimum = problem.optimum if inside else None
-    return problem.replace(space=box, optimum=optimum, solutions=inside or None)
+    return problem.replace(space=box, optimum=optimum, solutions=inside or None, front=None)
 
 
 def _own_problem(spec: dict[str, Any], folder: Path) -> Problem:
@@ -123,6 +134,8 @@ def _own_problem(spec: dict[str, Any], folder: Path) -> Problem:
     with within(key):
         fn = referenced(spec[key], folder)
     declared = {key: spec[key] for key in _DECLARED if key in spec}
+    if "front" in declared:
+        declared["front"] = resolved(declared["front"], folder)
     if key == "residuals":
         given = {name: spec[name] for name in _FIT[1:] if name in spec}
         declared["squares"] = Squares(**resolved(given, folder))

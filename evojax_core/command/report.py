@@ -14,7 +14,7 @@ from tabulate import tabulate
 from evojax_core import problems
 from evojax_core.analysis import measures, tables
 from evojax_core.analysis.comparison import Comparison
-from evojax_core.analysis.datasets import grid_dims, settings_of
+from evojax_core.analysis.datasets import grid_dims, has_fronts, settings_of
 from evojax_core.command.loading import is_own, problem_from
 from evojax_core.command.outputs import Outputs
 from evojax_core.core.problem import Problem
@@ -30,7 +30,7 @@ _UNPRINTED = {"summary": _DETAILS, "best": _DETAILS, "tests": ["class", "p"]}
 def write_report(results: Any, folder: Path, problem: Problem | None = None) -> None:
     """Write the tables and plots of a sweep or a study, and print the main tables."""
     sweeps, outputs = results if isinstance(results, list) else [results], Outputs(folder)
-    finished, planned = count_runs(results), sum(sweep["fun"].size for sweep in sweeps)
+    finished, planned = count_runs(results), sum(sweep["nfev"].size for sweep in sweeps)
     if not finished:
         raise ValueError(f"{folder} has no finished run yet. Run it again to go on.")
     if finished < planned:
@@ -47,9 +47,16 @@ def write_report(results: Any, folder: Path, problem: Problem | None = None) -> 
         _print_table(name, table)
     for name, *drawing in plots:
         _save_plot(outputs, f"{name}.png", *drawing)
+    for line in dict.fromkeys(_reference_line(sweep) for sweep in sweeps if has_fronts(sweep)):
+        print(line)
     for note in {sweep.attrs["notes"] for sweep in sweeps} - {""}:
         print(note)
     print(f"\nComputed on {sweeps[0].attrs['device']}. Results, tables and plots are in {folder}")
+
+
+def _reference_line(sweep: xr.Dataset) -> str:
+    point = ", ".join(f"{value:.6g}" for value in sweep["reference"].values)
+    return f"The hypervolumes of {sweep.attrs['problem']} are measured up to ({point})."
 
 
 def _save_plot(outputs: Outputs, name: str, function: str, *arguments: Any) -> None:
@@ -89,7 +96,9 @@ def _sweep_plots(results: xr.Dataset, problem: Problem | None) -> Plots:
         yield "sensitivity", "sensitivity", results
     elif grid_dims(results):
         yield "heatmap", "heatmap", results
-    if "best_f" in results:
+    if has_fronts(results):
+        yield "front", "front", results
+    if "spread" in results:
         yield from _curve_plots(results, "")
     if "population" in results and results.sizes["coordinate"] == 2:
         yield "population", "population", results, problem
@@ -98,14 +107,18 @@ def _sweep_plots(results: xr.Dataset, problem: Problem | None) -> Plots:
 def _curve_plots(results: Any, suffix: str, x: str = "generation") -> Plots:
     yield f"convergence{suffix}", "convergence", results, x
     yield f"diversity{suffix}", "diversity", results, x
-    yield f"fitness_std{suffix}", "diversity", results, x, "std_f"
+    first = next(iter(results.values())) if isinstance(results, dict) else results
+    if "std_f" in first:
+        yield f"fitness_std{suffix}", "diversity", results, x, "std_f"
+    if "igd_plus" in first:
+        yield f"igd_plus{suffix}", "convergence", results, x, "igd_plus"
 
 
 def _study_tables(sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
     about = json.loads(sweeps[0].attrs["study"])
     runs = measures.trials(sweeps)
     # A test needs both sides whole, or it would favour the runs that end soonest.
-    is_whole = len(runs) == sum(sweep["fun"].size for sweep in sweeps)
+    is_whole = len(runs) == sum(sweep["nfev"].size for sweep in sweeps)
     if not is_whole:
         return {"summary": measures.summarize(runs)}
     if runs["algorithm"].nunique() > 1:
@@ -126,17 +139,22 @@ def _study_tables(sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
 
 def _study_plots(sweeps: list[xr.Dataset]) -> Plots:
     runs = measures.trials(sweeps)
-    if runs["solved"].any():
+    if "solved" in runs and runs["solved"].any():
         yield "ecdf", "ecdf", runs
     by_problem: dict[str, dict[str, xr.Dataset]] = {}
     for sweep in filter(count_runs, sweeps):
         labels = json.loads(sweep.attrs["study"])["labels"]
         algorithm = labels.pop("algorithm")
         by_problem.setdefault("\n".join(map(str, labels.values())), {})[algorithm] = sweep
-    if len(by_problem) <= _PLOTTED_PROBLEMS and "best_f" in sweeps[0]:
-        for name, own in zip(_file_names(list(by_problem)), by_problem.values()):
-            results = own if len(own) > 1 else next(iter(own.values()))
-            yield from _curve_plots(results, f"_{name}" * (len(by_problem) > 1), "evals")
+    if len(by_problem) > _PLOTTED_PROBLEMS:
+        return
+    for name, own in zip(_file_names(list(by_problem)), by_problem.values()):
+        results = own if len(own) > 1 else next(iter(own.values()))
+        suffix = f"_{name}" * (len(by_problem) > 1)
+        if has_fronts(sweeps[0]):
+            yield f"front{suffix}", "front", results
+        if "spread" in sweeps[0]:
+            yield from _curve_plots(results, suffix, "evals")
 
 
 def _file_names(titles: list[str]) -> list[str]:

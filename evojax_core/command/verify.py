@@ -15,6 +15,7 @@ from evojax_core.command import loading
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import ARGS, Problem
 from evojax_core.running.minimize import minimize
+from evojax_core.running.pareto import pareto
 from evojax_core.running.results import SIDE_BY_SIDE, device_name, versions
 from evojax_core.sweeps.arguments import as_argument
 from evojax_core.sweeps.design import Design
@@ -30,7 +31,7 @@ def rerun_sample(
     repeats = [_Repeat(stored, problem) for stored in sweeps]
     for pick in np.sort(np.random.default_rng(0).choice(ends[-1], min(sample, ends[-1]), False)):
         which = int(np.searchsorted(ends, pick, side="right"))
-        dims, index = sweeps[which]["fun"].dims, finished[which][pick - ends[which]]
+        dims, index = sweeps[which]["nfev"].dims, finished[which][pick - ends[which]]
         yield repeats[which].compared(dict(zip(map(str, dims), map(int, index))))
 
 
@@ -76,11 +77,22 @@ class _Repeat:
         for name in [name for name in cell if name.startswith(ARGS)]:
             problem = problem.replace(**{name: as_argument(cell.pop(name), problem.arg_at(name))})
         algorithm = algorithm.replace(**cell)
+        if problem.is_multi_objective:
+            front = pareto(problem, algorithm=algorithm, run=run, **self._for_front())
+            x = np.array([problem.space.values_of(point) for point in front.points], front.dtype)
+            arrays = {"fun": front.fun, "x": x.reshape(len(front), problem.dim)}
+            spare = (0, self._stored.sizes["point"] - len(front)), (0, 0)
+            arrays = {n: np.pad(a, spare, constant_values=np.nan) for n, a in arrays.items()}
+            return arrays | {"nfev": front.nfev, "nit": front.nit}
         again = minimize(problem, algorithm=algorithm, run=run, **self._options)
         found: dict[str, Any] = {"fun": again.fun, "nfev": again.nfev, "nit": again.nit}
         if problem.space.kind == "unbounded":
             return found
         return found | {"x": problem.space.values_of(again.x).astype(again.dtype)}
+
+    def _for_front(self) -> dict[str, Any]:
+        options = {key: value for key, value in self._options.items() if key != "gradient"}
+        return options | {"size": self._stored.sizes["point"]}
 
     def compared(self, index: dict[str, int]) -> tuple[str, list[str]]:
         stored, grid = self._stored.isel(index), self._settings["grid"]
@@ -91,7 +103,9 @@ class _Repeat:
             again = self._whole.isel(index)
             found = {name: again[name].values.tolist() for name in ("fun", "nfev", "nit", "x")}
         differences = [
-            "x differs" if name == "x" else f"{name} is {value!r}, stored {stored[name].item()!r}"
+            f"{name} differs"
+            if stored[name].ndim
+            else f"{name} is {value!r}, stored {stored[name].item()!r}"
             for name, value in found.items()
             if not np.array_equal(value, stored[name].values, equal_nan=True)
         ]

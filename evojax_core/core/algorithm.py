@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.core import checks, stepping, told, transitions
+from evojax_core.core import checks, dominance, stepping, told, transitions
 from evojax_core.core.context import Context
 from evojax_core.core.derivatives import Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.dtypes import limit, search_dtype
 from evojax_core.core.evaluation import Evaluation
+from evojax_core.core.objectives import MOST_OBJECTIVES
 from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.ranking import Scores
 from evojax_core.core.serialisation import introduce_to_flax
@@ -61,6 +62,8 @@ class Algorithm(Settings):
     needs_derivatives: ClassVar[bool] = False
     # Whether `has_converged` ends its runs, also where they use no derivatives.
     has_own_test: ClassVar[bool] = False
+    # Whether it is for several objectives, and not for one. Its scores then have `values`.
+    is_multi_objective: ClassVar[bool] = False
     # What the result says when the run has converged.
     why_converged: ClassVar[str] = "the members have met, or their values no longer differ"
 
@@ -99,6 +102,25 @@ class Algorithm(Settings):
         if x is None or not isinstance(scores, Scores):
             return None
         return Survivors(x, scores, len(x))
+
+    def on_front(self, search: Any) -> Array:
+        """With several objectives, which survivors are feasible, undominated and no copies."""
+        survivors = self.survivors(search)
+        assert survivors is not None, "An algorithm for several objectives needs survivors."
+        return dominance.fronts(survivors.scores.only(survivors.active), 1, True) == 0
+
+    def check_objectives(self, objectives: int) -> None:
+        name = type(self).__name__
+        if objectives > 1 and not self.is_multi_objective:
+            raise ValueError(
+                f"{name} is for one objective, and there are several. Use NSGA2, NSGA3 or SMSEMOA, "
+                'which take variation="de" too.'
+            )
+        if objectives == 1 and self.is_multi_objective:
+            raise ValueError(
+                f"{name} is for several objectives. Call pareto, or declare them: "
+                "Problem(..., objectives=2)."
+            )
 
     def rescored(self, search: Any, scores: Scores) -> Any:
         """The search with new scores for its survivors."""
@@ -169,6 +191,7 @@ class Algorithm(Settings):
         gradient: bool = False,
         residuals: bool = False,
         constraints: int = 0,
+        objectives: int | None = None,
     ) -> State:
         """A state whose first `ask` gives the initial population. Nothing is evaluated.
 
@@ -182,8 +205,12 @@ class Algorithm(Settings):
             gradient: Whether `tell` will get gradients. Local search implies it.
             residuals: Whether `tell` will get residuals and their Jacobian instead.
             constraints: For how many constraints `tell` will get values and their Jacobian.
+            objectives: How many values `tell` will get for each candidate. By default it is one,
+                or two for an algorithm that needs several.
         """
         space, offer = as_space(space), None
+        objectives = 1 + self.is_multi_objective if objectives is None else objectives
+        objectives = checks.integer("objectives", objectives, 1, MOST_OBJECTIVES)
         dtype = search_dtype(dtype, space)
         x0 = None if x0 is None else space.encode(x0)
         max_evals = limit("max_evals", max_evals, low=1)
@@ -193,7 +220,8 @@ class Algorithm(Settings):
         start = transitions.current(transitions.start)
         introduce_to_flax()
         constrained = constrained or bool(constraints)
-        return start(self, key, space.rounded(dtype), x0, max_evals, dtype, constrained, offer)
+        given = space.rounded(dtype), x0, max_evals, dtype, constrained, offer, objectives
+        return start(self, key, *given)
 
     def ask(self, state: State) -> tuple[Any, State]:
         """Candidates, along the leading axis. Asking again before `tell` repeats them."""
@@ -220,7 +248,7 @@ class Algorithm(Settings):
 
         Args:
             state: The one that `ask` returned.
-            fitness: The objective values.
+            fitness: The objective values, with a column for each objective if there are several.
             violation: The total constraint violations, which are 0 where a point is feasible.
             candidates: The points that were evaluated, if you have changed those that `ask` gave.
             gradient: The gradients of the objective, shaped like the candidates.
@@ -240,7 +268,7 @@ class Algorithm(Settings):
                 violation = jnp.maximum(jnp.asarray(constraints[0]), 0)
                 violation = violation.reshape(len(violation), -1).sum(axis=1)
             fitness = Evaluation(
-                told.per_row("fitness", fitness, shapes),
+                told.per_row("fitness", fitness, shapes, shapes.objectives),
                 told.per_row("violation", violation, shapes),
                 told.flat_derivatives(self, shapes, gradient, residuals, constraints),
             )

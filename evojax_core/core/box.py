@@ -213,6 +213,11 @@ class Box(Space):
             return int(values[0]) if self.integer else float(values[0])
         return self.as_tree(values)  # type: ignore[arg-type]
 
+    def restore_rows(self, values: np.ndarray) -> Any:
+        if self.dim is None:
+            return values[:, 0].astype(int if self.integer else values.dtype)
+        return self.restore(values)
+
     def shaped(self, values: np.ndarray) -> Any:
         return values[0].item() if self.dim is None else self.as_tree(values)  # type: ignore[arg-type]
 

@@ -135,6 +135,10 @@ class Choice(Space):
     def restore(self, values: np.ndarray) -> Any:
         return self.options_at(values[0])
 
+    def restore_rows(self, values: np.ndarray) -> Any:
+        options = self.options_at(values[:, 0])
+        return np.array(options.tolist()) if self.is_numeric else options
+
     def values_of(self, x: Any) -> np.ndarray:
         return self._numbers[self._places(x)].astype(float)
 

@@ -28,6 +28,7 @@ class Context:
     best: Scores | None = None  # of `best_row`
     offer: Offer | None = None  # None unless the run uses derivatives
     derivatives: Derivatives | None = None  # of the leading candidates, in `update` only
+    objectives: int = 1
     edited: Any = True  # in `with_refined`, which coordinates of which candidates have been moved
 
     @property
@@ -38,7 +39,7 @@ class Context:
 
     def unscored(self, n: int) -> Scores:
         """Scores that any evaluated candidate equals or beats."""
-        return Scores.worst(n, self.domain.dtype, self.constrained)
+        return Scores.worst(n, self.domain.dtype, self.constrained, self.objectives)
 
     def start_point(self) -> Array:
         """Where a distribution starts: at the user's first point, or at a random one."""

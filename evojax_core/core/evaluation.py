@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from evojax_core.core.derivatives import Derivatives
 from evojax_core.core.tree import Record, optional
+
+_SEVERAL = " For several objectives, call pareto, or declare them: Problem(..., objectives=2)."
 
 
 class Evaluation(Record):
@@ -22,6 +25,14 @@ class Evaluation(Record):
     violation: Array | None = None  # the total over the constraints; 0 where they all hold
     derivatives: Derivatives | None = optional()  # of the leading rows, in the user's units
     aux: list[Array] | None = optional()  # its leaves, which only the drivers see
+    # Several objectives arrive on the last axis of `value`, and `tell` moves them here. `value` is
+    # then the first of them, or NaN if any has failed.
+    values: Array | None = optional()
+
+    @staticmethod
+    def of_several(values: Array, violation: Array | None) -> "Evaluation":
+        first = jnp.where(jnp.isfinite(values).all(axis=-1), values[..., 0], jnp.nan)
+        return Evaluation(first, violation, values=values)
 
 
 class WrongResult(ValueError):
@@ -55,6 +66,7 @@ def one_number(result: Any, xp: Any) -> Any:
     if result is None or isinstance(result, tuple | dict | str):
         remedy = "Does it lack a return?" if result is None else "Return only the value itself."
         remedy += " For a pair (value, aux), give has_aux=True." * isinstance(result, tuple)
+        remedy += _SEVERAL * isinstance(result, tuple)
         raise WrongResult(
             f"The objective must return one number, got {type(result).__name__}. {remedy}"
         )
@@ -62,6 +74,6 @@ def one_number(result: Any, xp: Any) -> Any:
     if value.size != 1:
         raise WrongResult(
             f"The objective must return one number, got shape {value.shape}. Combine the values "
-            "into one, as with a sum of squares."
+            f"into one, as with a sum of squares.{_SEVERAL}"
         )
     return value.reshape(())

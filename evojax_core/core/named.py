@@ -84,6 +84,9 @@ class NamedBoxes(Space):
     def restore(self, values: np.ndarray) -> dict[str, Any]:
         return self._named(box.restore(piece) for box, piece in self._split(values))
 
+    def restore_rows(self, values: np.ndarray) -> dict[str, Any]:
+        return self._named(box.restore_rows(piece) for box, piece in self._split(values))
+
     def values_of(self, x: Any) -> np.ndarray:
         return np.concatenate([box.values_of(part) for box, part in self._paired(x)])
 

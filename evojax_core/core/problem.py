@@ -14,6 +14,13 @@ from evojax_core.core import checks, paths
 from evojax_core.core.carry import Carry
 from evojax_core.core.constraints import Constraint, as_constraint
 from evojax_core.core.evaluation import one_number, split_aux
+from evojax_core.core.objectives import (
+    checked_maximize,
+    checked_objectives,
+    checked_points,
+    directions_of,
+    several_numbers,
+)
 from evojax_core.core.settings import Settings, flag
 from evojax_core.core.spaces import as_space
 from evojax_core.core.squares import Squares
@@ -21,6 +28,13 @@ from evojax_core.core.tree import map_in_order, static
 
 MOST_BATCH = 1024
 ARGS = "args."  # begins the path of one of the args, or of a part of one
+_FOR_ONE_OBJECTIVE = {
+    "noisy": "A front of single draws would be one of luck: average over fixed seeds instead.",
+    "has_aux": "Call the function again at the points of the front.",
+    "carry": "A front needs values that stay as they are.",
+    "squares": "Return each sum of squares as an objective.",
+    "optimum": "Give the true front as front=.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +93,7 @@ def unmarked(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Problem(Settings):
-    """Minimise (or maximise) the scalar `fn(x, *args)` over `space`.
+    """Minimise (or maximise) `fn(x, *args)` over `space`.
 
     `constraints` is a function of `x`, or a list of them. Each returns values that are feasible
     at <= 0, or booleans that are feasible when true, and gets `args` if it needs more than `x`.
@@ -88,6 +102,10 @@ class Problem(Settings):
     function, which brings its own noise. With `squares=Squares()`, `fn` returns residuals, and
     their sum of squares is minimised. With `has_aux`, it returns the pair `(value, aux)`. With a
     `Carry`, it gets the carried state before `args`.
+
+    With `objectives`, which is their number or their names, `fn` returns a vector or a list, and
+    `maximize` may have a flag for each. `reference` is then the point up to which hypervolumes are
+    measured, and `front` a sample of the true front, if it is known.
     """
 
     fn: Callable[..., Any] = static()
@@ -95,7 +113,7 @@ class Problem(Settings):
     args: Any = ()
     constraints: Any = static(None)
     optimum: float | None = None
-    maximize: bool = flag(False)
+    maximize: Any = static(False, check=checked_maximize)
     noisy: bool = flag(False)
     name: str = static("")
     solutions: Any = None
@@ -104,6 +122,9 @@ class Problem(Settings):
     squares: Squares | None = None
     has_aux: bool = flag(False)
     carry: Carry | None = static(None)
+    objectives: Any = static(1, check=checked_objectives)
+    reference: Any = None
+    front: Any = None
 
     def check(self) -> None:
         if not callable(self.fn):
@@ -122,6 +143,7 @@ class Problem(Settings):
             raise TypeError(f"squares must be Squares(...), got {self.squares!r}.")
         if self.squares is not None and self.maximize:
             raise ValueError("A sum of squares is minimised, so it takes no maximize.")
+        self._check_objectives()
         self._check_carry(constraints)
         self._set(
             space=as_space(self.space),
@@ -131,6 +153,32 @@ class Problem(Settings):
             name=self.name or getattr(unmarked(self.fn), "__name__", "objective").strip("<>"),
             tags=tuple(self.tags),
         )
+
+    def _check_objectives(self) -> None:
+        n = len(self.signs)
+        if n == 1 and isinstance(self.maximize, tuple):
+            self._set(maximize=self.maximize[0])
+        for name, most in (("reference", 1), ("front", None)):
+            if getattr(self, name) is not None:
+                points = checked_points(name, getattr(self, name), most)
+                if points.shape[1] != n:
+                    raise ValueError(
+                        f"{name} has {points.shape[1]} values for a point, but objectives is {n}."
+                    )
+                self._set(**{name: points[0] if most else points})
+        for name, remedy in _FOR_ONE_OBJECTIVE.items() if n > 1 else ():
+            if (given := getattr(self, name)) is not None and given is not False:
+                raise ValueError(f"{name} is for a problem with one objective. {remedy}")
+
+    @property
+    def signs(self) -> tuple[float, ...]:
+        """For each objective, the factor that makes it one to minimise."""
+        named = isinstance(self.objectives, tuple)
+        return directions_of(self.maximize, len(self.objectives) if named else self.objectives)
+
+    @property
+    def is_multi_objective(self) -> bool:
+        return self.objectives != 1
 
     def _check_carry(self, constraints: tuple[Any, ...]) -> None:
         if self.carry is None:
@@ -214,16 +262,17 @@ class Problem(Settings):
         if isinstance(self.fn, Host) and self.fn.gradient is True:
             result = result[0]
         result = self.split(result)[0]
-        return (
-            result if self.squares is None else self.value_of(result, np if self.on_host else jnp)
-        )
+        is_plain = self.squares is None and not self.is_multi_objective
+        return result if is_plain else self.value_of(result, np if self.on_host else jnp)
 
     def split(self, result: Any) -> tuple[Any, Any]:
         """What `fn` returned apart from its aux, and that."""
         return split_aux(result) if self.has_aux else (result, None)
 
     def value_of(self, result: Any, xp: Any) -> Any:
-        """What `fn` returned for one candidate, as the one number to optimise."""
+        """What `fn` returned for one candidate, as the number or the vector to optimise."""
+        if self.is_multi_objective:
+            return several_numbers(result, len(self.signs), xp)
         return one_number(result, xp) if self.squares is None else self.squares.total(result, xp)
 
     @property

@@ -1,5 +1,9 @@
-"""The one order on candidates: less violation first, then a lower value; failures last."""
+"""The one order on candidates: less violation first, then a lower value; failures last.
 
+With several objectives a lower value is one that dominates, and `dominance` sorts by that.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +13,7 @@ from jax import Array, lax
 
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.platform import by_platform, materialize, when
-from evojax_core.core.tree import take
+from evojax_core.core.tree import select, take
 
 # Up to this many members, comparing all pairs beats XLA's sort.
 _ALL_PAIRS_LIMIT = 192
@@ -35,12 +39,15 @@ class Scores(Evaluation):
             "value": jnp.where(usable, value, jnp.inf),
             "violation": violation,
         }
+        if evaluation.values is not None:
+            ranked["values"] = jnp.where(usable[..., None], evaluation.values, jnp.inf)
         return Scores(**vars(evaluation) | ranked)
 
     @staticmethod
-    def worst(shape: Any, dtype: Any, constrained: bool) -> "Scores":
+    def worst(shape: Any, dtype: Any, constrained: bool, objectives: int = 1) -> "Scores":
         infinite = jnp.full(shape, jnp.inf, dtype)
-        return Scores(infinite, infinite if constrained else None)
+        values = jnp.full((*infinite.shape, objectives), jnp.inf, dtype) if objectives > 1 else None
+        return Scores(infinite, infinite if constrained else None, values=values)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -50,7 +57,10 @@ class Scores(Evaluation):
 
     def only(self, mask: Array) -> "Scores":
         """These scores where `mask` holds, and the worst possible elsewhere."""
-        return jax.tree.map(lambda field: jnp.where(mask, field, jnp.inf), self)
+        own = jax.tree.map(lambda key: jnp.where(mask, key, jnp.inf), self.replace(values=None))
+        return (
+            own if self.values is None else own.replace(values=select(mask, self.values, jnp.inf))
+        )
 
     @property
     def feasible(self) -> Array:
@@ -60,6 +70,8 @@ class Scores(Evaluation):
     def beats(self, other: "Scores") -> Array:
         """Strictly better, element by element."""
         lower = self.value < other.value
+        if self.values is not None and other.values is not None:
+            lower = (self.values <= other.values).all(-1) & (self.values < other.values).any(-1)
         if self.violation is None or other.violation is None:
             return lower
         return jnp.where(self.violation == other.violation, lower, self.violation < other.violation)
@@ -77,13 +89,9 @@ class Scores(Evaluation):
 
     def ranks(self) -> Array:
         """Each member's place, from 0 for the best. Ties keep their order."""
-        index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
-            return _unsorted(index, self.order())
-        ahead = self._ahead(on_a_tie=index[None] < index[:, None])
-        return by_platform(
-            ahead, cpu=lambda a: lax.min(*_row_sums(a, a)), wide=lambda a: a.sum(1, jnp.int32)
-        )
+            return unsorted(self._indices(), self.order())
+        return _counted_ranks(self._keys)
 
     def centred_ranks(self) -> Array:
         """Ranks from -1/2 for the best to 1/2 for the worst. Ties share theirs."""
@@ -93,23 +101,26 @@ class Scores(Evaluation):
             falls = ranked[:-1].beats(ranked[1:])
             first = lax.cummax(jnp.where(jnp.append(True, falls), index, 0))
             last = lax.cummin(jnp.where(jnp.append(falls, True), index, len(self)), reverse=True)
-            doubled = _unsorted(first + last, order)
+            doubled = unsorted(first + last, order)
         else:
-            doubled = lax.add(*_row_sums(self._ahead(False), self._ahead(True))) - 1
+            doubled = lax.add(*_row_sums(_ahead(self._keys, False), _ahead(self._keys, True))) - 1
         return doubled.astype(self.value.dtype) / (2 * (len(self) - 1)) - 0.5
 
     def order(self) -> Array:
         """Indices from best to worst. Ties keep their order."""
-        index = self._indices()
         if len(self) > _ALL_PAIRS_LIMIT:
             return by_platform(self, cpu=Scores._sorted_in_turn, wide=Scores._sorted)
+        index = self._indices()
         placed = self.ranks()[None] == index[:, None]
         holder, holders = _row_sums(placed.astype(jnp.int32) * index[None], placed)
         return holder * holders  # there is one holder of each place
 
+    @property
+    def _keys(self) -> list[Array]:
+        return [key for key in (self.violation, self.value) if key is not None]
+
     def _sorted(self) -> Array:
-        keys = [_ordinal(key) for key in (self.violation, self.value) if key is not None]
-        return lax.sort((*keys, self._indices()), num_keys=len(keys), is_stable=True)[-1]
+        return _sorted(self._keys)
 
     def _sorted_in_turn(self) -> Array:
         """A CPU sorts by one key three times as fast as by two, and often needs no second."""
@@ -122,20 +133,41 @@ class Scores(Evaluation):
 
         return when(jnp.any((violation > 0) & (self.value < jnp.inf)), by_violation, order)
 
-    def _ahead(self, on_a_tie: Any) -> Array:
-        """For each member, a row that says which rivals come before it."""
-        ahead = on_a_tie
-        for key in (self.value, self.violation):
-            if key is not None:
-                key = materialize(_ordinal(key))
-                ahead = key[None] < key[:, None] + jnp.asarray(ahead, key.dtype)
-        return ahead
-
     def _indices(self) -> Array:
         return jnp.arange(len(self), dtype=jnp.int32)
 
 
-def _unsorted(items: Array, order: Array) -> Array:
+def lexicographic_order(*keys: Array) -> Array:
+    """Indices that sort by the first of `keys`, then by the next. Ties keep their order."""
+    if len(keys[0]) > 2 * _ALL_PAIRS_LIMIT:
+        return _sorted(keys)
+    return unsorted(jnp.arange(len(keys[0]), dtype=jnp.int32), _counted_ranks(keys))
+
+
+def _sorted(keys: Sequence[Array]) -> Array:
+    index = jnp.arange(len(keys[0]), dtype=jnp.int32)
+    return lax.sort((*map(_ordinal, keys), index), num_keys=len(keys), is_stable=True)[-1]
+
+
+def _counted_ranks(keys: Sequence[Array]) -> Array:
+    index = jnp.arange(len(keys[0]), dtype=jnp.int32)
+    ahead = _ahead(keys, on_a_tie=index[None] < index[:, None])
+    return by_platform(
+        ahead, cpu=lambda a: lax.min(*_row_sums(a, a)), wide=lambda a: a.sum(1, jnp.int32)
+    )
+
+
+def _ahead(keys: Sequence[Array], on_a_tie: Any) -> Array:
+    """For each member, a row that says which rivals come before it."""
+    ahead = on_a_tie
+    for key in reversed(keys):
+        key = materialize(_ordinal(key))
+        ahead = key[None] < key[:, None] + jnp.asarray(ahead, key.dtype)
+    return ahead
+
+
+def unsorted(items: Array, order: Array) -> Array:
+    """The inverse of taking the rows `order`."""
     return jnp.zeros_like(items).at[order].set(items, unique_indices=True, mode="promise_in_bounds")
 
 
@@ -163,5 +195,7 @@ def _least(keys: Array) -> Array:
 
 def _ordinal(x: Array) -> Array:
     """Integers in the same order as the floats `x`, with -0 equal to 0."""
+    if x.dtype.kind == "i":
+        return x
     bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
     return jnp.where(bits < 0, jnp.iinfo(bits.dtype).min - bits, bits)

@@ -107,6 +107,10 @@ class Space(Settings):
         """One row of `values` in the user's structure, as NumPy."""
         return values
 
+    def restore_rows(self, values: np.ndarray) -> Any:
+        """Several rows in one such structure, whose arrays have a leading axis."""
+        return self.restore(values)
+
     def values_of(self, x: Any) -> np.ndarray:
         """The inverse of `restore`."""
         return self.from_tree(x, (), np)

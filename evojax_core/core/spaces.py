@@ -35,6 +35,9 @@ class Bits(Space):
     def unpack(self, flat: Array) -> list[Array]:
         return [flat > 0.5]
 
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        return values.astype(bool)
+
     def encode(self, x: Any) -> Array:
         return Box(0, 1, self.n).encode(x)
 
@@ -63,6 +66,9 @@ class Permutation(Space):
 
     def unpack(self, flat: Array) -> list[Array]:
         return [flat.astype(jnp.int32)]
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        return values.astype(np.int32)
 
     def encode(self, x: Any) -> Array:
         points = as_rows(x, (self.n,))

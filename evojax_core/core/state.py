@@ -118,6 +118,10 @@ class State(Record):
             return jnp.arange(self.rows) < self.count[..., None]
 
     @property
+    def objectives(self) -> int:
+        return 1 if self.told.values is None else self.told.values.shape[-1]
+
+    @property
     def nit(self) -> Array:
         """Generations after the initial population."""
         return jnp.maximum(self.generation - 1, 0)
@@ -138,7 +142,8 @@ class State(Record):
     @property
     def fitness(self) -> Array:
         """The objective values of `population`, or else of the last candidates."""
-        return getattr(self.search, "scores", self.told).value
+        scores = getattr(self.search, "scores", self.told)
+        return scores.value if scores.values is None else scores.values
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self.replace())

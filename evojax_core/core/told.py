@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from evojax_core.core.algorithm import Algorithm
 
 
-def per_row(name: str, values: Any, state: State) -> Any:
+def per_row(name: str, values: Any, state: State, objectives: int = 1) -> Any:
     if values is None and name == "violation":
         return None
     if isinstance(values, np.ma.MaskedArray):
@@ -29,7 +29,12 @@ def per_row(name: str, values: Any, state: State) -> Any:
             f"{name} must be an array with one number for each candidate, got a "
             f"{type(values).__name__}. Call tell(state, fitness), and add candidates= by name."
         ) from None
-    if values.shape != (state.rows,):
+    if objectives > 1 and values.shape != (state.rows, objectives):
+        raise ValueError(
+            f"{name} must have shape {(state.rows, objectives)}, a row for each candidate; got "
+            f"{values.shape}. The number of columns is init's objectives=."
+        )
+    if objectives == 1 and values.shape != (state.rows,):
         raise ValueError(
             f"{name} must have shape ({state.rows},), one value for each candidate; "
             f"got {values.shape}."

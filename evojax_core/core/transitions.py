@@ -82,6 +82,7 @@ def _context(state: State, part: int) -> Context:
         state.best_row,
         best=state.best,
         offer=state.offer,
+        objectives=state.objectives,
     )
 
 
@@ -92,7 +93,7 @@ def has_converged(algorithm: "Algorithm", state: State) -> Any:
     return _bound(algorithm, state.domain).has_converged(state.search, _context(state, UPDATE))
 
 
-@partial(jax.jit, static_argnames=("dtype", "constrained", "offer"))
+@partial(jax.jit, static_argnames=("dtype", "constrained", "offer", "objectives"))
 @numpys_rules()
 @varying.like_its_inputs
 def start(
@@ -104,7 +105,9 @@ def start(
     dtype: np.dtype,
     constrained: bool,
     offer: Offer | None = None,
+    objectives: int = 1,
 ) -> State:
+    algorithm.check_objectives(objectives)
     domain = Domain.of(space, dtype)
     algorithm = _bound(algorithm, domain)
     zero, worst = jnp.zeros((), int), Scores.worst((), dtype, constrained)
@@ -115,7 +118,7 @@ def start(
         best_row=domain.centre,
         best_f=worst.value,
         best_violation=worst.violation,
-        told=Scores.worst(algorithm.rows, dtype, constrained),
+        told=Scores.worst(algorithm.rows, dtype, constrained, objectives),
         generation=zero,
         improved_at=zero,
         nfev=zero,
@@ -189,6 +192,8 @@ def tell(
 ) -> tuple[None, State]:
     algorithm, x, dtype = _bound(algorithm, state.domain), state.candidates, state.domain.dtype
     assert x is not None
+    if evaluation.value.ndim == 2:
+        evaluation = Evaluation.of_several(evaluation.value.astype(dtype), evaluation.violation)
     fitness, violation = materialize(evaluation.value.astype(dtype)), evaluation.violation
     if edits is not None:
         x, fitness = edits.rows, jnp.where(edits.is_in_space, fitness, jnp.nan)

@@ -14,6 +14,7 @@ from evojax_core.core import constraints
 from evojax_core.core.derivatives import DENSE_DIM, Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import WrongResult, as_numbers, one_number, split_aux
+from evojax_core.core.objectives import several_numbers
 from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
 from evojax_core.core.squares import Squares
@@ -23,12 +24,17 @@ from evojax_core.engines.host_aux import HostAux
 from evojax_core.engines.host_derivatives import HostConstraints, HostDerivatives
 from evojax_core.tracing.precision import precision
 
-# For each candidate, its value and its violation, and then an array if derivatives were wanted of
-# it. Any `HostAux` is fourth, after an array that may be empty. A candidate that has not been
-# evaluated has None.
+# For each candidate, its value, or a list of several, and its violation, and then an array if
+# derivatives were wanted of it. Any `HostAux` is fourth, after an array that may be empty. A
+# candidate that has not been evaluated has None.
 Results = list[tuple[Any, ...] | None]
 # It is given a candidate's place and its result, at once, perhaps twice, and from any thread.
 Keep = Callable[[int, tuple[Any, ...]], None]
+
+
+def scores_of(result: tuple[Any, ...]) -> tuple[float, ...]:
+    """Its values, and then its violation."""
+    return (*result[0], result[1]) if type(result[0]) is list else result[:2]
 
 
 class HostFunction:
@@ -37,6 +43,9 @@ class HostFunction:
     def __init__(self, problem: Problem, dtype: np.dtype) -> None:
         self.marked = problem.marked
         self._problem, self._dtype = problem, dtype
+        # How many values it must return. None accepts any number above one, until that is known.
+        self.objectives: int | None = len(problem.signs)
+        self._lists_objectives: bool | None = None  # see `_row_for_each`
         # Each is shown every batch of candidates, with the values and violations that it has.
         self.observers: list[Callable[[list[np.ndarray], Results], None]] = []
 
@@ -53,10 +62,10 @@ class HostFunction:
         return Offer(margins, residuals, is_exact, numbers=residuals * self._problem.dim)
 
     def evaluate(self, arrays: list[np.ndarray]) -> np.ndarray:
-        """A row of value and violation for each candidate."""
+        """A row of `scores_of` for each candidate."""
         results: Results = [None] * len(arrays[0])
         self._fill(arrays, results, Halt(), None, 0, None)
-        return np.array([result[:2] for result in results if result], float)
+        return np.array([scores_of(result) for result in results if result], float)
 
     def returned(self, points: list[Any]) -> list[Any]:
         """What the function itself returns at these points, which have the user's structure."""
@@ -83,7 +92,7 @@ class HostFunction:
             self._fill(arrays, results, halt, offer, differentiated, keep)
         finally:
             for observe in self.observers:
-                observe(arrays, [result and result[:2] for result in results])
+                observe(arrays, [result and scores_of(result) for result in results])
 
     def _fill(
         self,
@@ -108,6 +117,7 @@ class HostFunction:
             problem.squares,
             self._constraints,
             derivatives,
+            self.objectives,
         )
         if marked.vectorized:
             leading = bisect.bisect_left(missing, differentiated)
@@ -142,10 +152,12 @@ class HostFunction:
         batch = space.assemble([array.copy() for array in arrays])
         values, slopes = call.result_and_slopes(batch, differentiated > 0)
         values, aux = split_aux(values) if call.has_aux else (values, None)
-        if isinstance(values, list | tuple):  # NumPy would drop the mask of an item
+        if is_listed := isinstance(values, list | tuple):  # NumPy would drop the mask of an item
             values = [as_numbers(value, np) for value in values]
         values = as_numbers(np.nan if values is None else values, np)
-        if values.shape[:1] != (rows,) or (values.ndim > 1 and call.squares is None):
+        if self.objectives != 1:
+            values = self._row_for_each(values, rows, is_listed)
+        elif values.shape[:1] != (rows,) or (values.ndim > 1 and call.squares is None):
             shape, each = (
                 (f"({rows}, residuals)", "row") if call.squares else (f"({rows},)", "value")
             )
@@ -154,7 +166,7 @@ class HostFunction:
                 f"candidate; got {values.shape}."
             )
         is_plain = not (differentiated or call.squares or self._constraints.bound or call.has_aux)
-        if is_plain:
+        if is_plain and self.objectives == 1:
             return [(value, 0.0) for value in values.astype(float).tolist()]
 
         def row_of(tree: Any, i: int) -> Any:
@@ -173,6 +185,23 @@ class HostFunction:
             call.read(x, values[i], row_of(slopes, i), auxes[i], i < differentiated)
             for i, x in enumerate(self._candidates(arrays))
         ]
+
+    def _row_for_each(self, values: np.ndarray, rows: int, is_listed: bool) -> np.ndarray:
+        """A list may hold the objectives, as in `return cost, weight`, or the candidates' rows."""
+        if is_listed and values.ndim == 2 and values.shape != (rows, rows):
+            self._lists_objectives = len(values) != rows
+        if is_listed and values.shape == (rows, rows) and self._lists_objectives is None:
+            raise WrongResult(
+                f"There are {rows} candidates and as many objectives, so a list could be of either. "
+                "Return one array with a row for each candidate, as np.column_stack gives."
+            )
+        oriented = values.T if is_listed and self._lists_objectives else values
+        if oriented.ndim != 2 or len(oriented) != rows:
+            raise WrongResult(
+                f"A vectorized objective must return shape ({rows}, objectives), a row for each "
+                f"candidate; got {values.shape}."
+            )
+        return oriented
 
     def _test_points(self) -> list[Any]:
         with precision(self._dtype):
@@ -199,6 +228,7 @@ class _Call(NamedTuple):
     squares: Squares | None = None
     limits: HostConstraints = HostConstraints([], ())
     derivatives: HostDerivatives | None = None
+    objectives: int | None = 1
 
     def __call__(self, x: Any, is_differentiated: bool) -> tuple[Any, ...]:
         # The constraints and the derivatives read `x` after the function may have written to it.
@@ -234,6 +264,8 @@ class _Call(NamedTuple):
 
     def _numbers(self, x: Any, result: Any, slopes: Any, is_differentiated: bool) -> Any:
         violation = self.limits.violation(x)
+        if self.objectives != 1:
+            return several_numbers(result, self.objectives, np).tolist(), violation
         if self.squares is None and not is_differentiated:
             return result if isinstance(result, float) else float(one_number(result, np)), violation
         with np.errstate(all="ignore"):  # a residual that overflows is a failure like any other

@@ -23,7 +23,7 @@ from evojax_core.core.stop import Stop
 from evojax_core.engines import compiler, devices
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.host_aux import HostAux, Places
-from evojax_core.engines.host_function import HostFunction, Keep, Results
+from evojax_core.engines.host_function import HostFunction, Keep, Results, scores_of
 from evojax_core.engines.programs import Program, program_for
 
 if TYPE_CHECKING:
@@ -110,9 +110,9 @@ class HostEngine(Engine):
         )
 
     def _scores(self, result: Any) -> np.ndarray:
-        """Its value and its violation, and then the scalars of any aux."""
+        """Its `scores_of`, and then the scalars of any aux."""
         if self._job.aux is None:
-            return np.array(result[:2])
+            return np.array(scores_of(result))
         return np.hstack([result[:2], self._places.row(result[3].scalars if result[3:] else {})])
 
     def _evaluate(self, tile: Tile, halt: Halt) -> None:
@@ -144,7 +144,7 @@ class HostEngine(Engine):
         with np.errstate(over="ignore"), self.program.scope():
             table[0] = len(results)
             if self._job.aux is None:
-                scores[: len(results)] = [result[:2] for result in results] or 0
+                scores[: len(results)] = list(map(scores_of, results)) or 0
             else:
                 scores[: len(results)] = list(map(self._scores, results)) or 0
             for row, result in zip(derivatives, results):
@@ -158,7 +158,8 @@ class HostEngine(Engine):
             return None
         done = [i for i, result in enumerate(last.results) if result is not None]
         if done and last.status.stop == Stop.running:
-            leading = [result or (np.nan, np.nan) for result in last.results[: done[-1] + 1]]
+            failure = np.nan if self._job.objectives == 1 else [np.nan] * self._job.objectives
+            leading = [result or (failure, np.nan) for result in last.results[: done[-1] + 1]]
             last, gaps = self._told(last, leading), len(leading) - len(done)
         report = self._report(last, is_final=False)
         if not report["nfev"][0]:
@@ -192,24 +193,26 @@ class HostEngine(Engine):
     def checkpoint(self, tile: Tile) -> dict[str, np.ndarray] | None:
         if tile.carry is None or not (tile.carry.is_told or any(tile.carry.results)):
             return None  # so that a function which fails at once leaves the folder free
-        width = 3 + self._steps.width
+        width = 2 + self._job.objectives + self._steps.width
         paid = np.zeros((len(tile.carry.results), width + self._steps.scalars))
         for row, result in zip(paid, tile.carry.results):
             numbers: Any = [] if result is None else np.hstack([1, *result[:3]])
             row[: len(numbers)] = numbers
-            row[width:] = 0 if result is None else self._scores(result)[2:]
+            row[width:] = 0 if result is None else self._scores(result)[1 + self._job.objectives :]
         names = {"aux_names": np.array(self._places.names, str)} if self._steps.scalars else {}
         return numbered(tile.carry.arrays) | {"paid": paid} | names
 
     def restored(self, arrays: dict[str, np.ndarray], runs: int) -> Any:
         self.prepare(devices.local_devices()[0])
-        carry, width = unnumbered(arrays, self._steps.shapes), 3 + self._steps.width
+        carry, end = unnumbered(arrays, self._steps.shapes), 2 + self._job.objectives
+        width = end + self._steps.width
         if not carry or not self._places.adopt(list(map(str, arrays.get("aux_names", ())))):
             return None
 
         def result(row: np.ndarray) -> tuple[Any, ...]:
             aux = [HostAux.stored(self._places.scalars(row[width:]))] * bool(self._steps.scalars)
-            return *row[1:3], row[3:width], *aux
+            value = row[1] if self._job.objectives == 1 else row[1 : end - 1].tolist()
+            return value, row[end - 1], row[end:width], *aux
 
         return _Round(carry, [result(row) if row[0] else None for row in arrays.get("paid", ())])
 
@@ -230,7 +233,8 @@ class _Steps:
         self._rows, self.has_phases = state.rows, offer[0].size == len(_Status._fields)
         self.width = sum(map(math.prod, _derivative_shapes(state).values()))
         # How many results there are, then their `_scores`, and then any derivatives.
-        size = 1 + (2 + self.scalars) * self._rows + self._differentiated * self.width
+        self._scored = (1 + state.objectives + self.scalars) * self._rows
+        size = 1 + self._scored + self._differentiated * self.width
         self.table = jax.ShapeDtypeStruct((size,), program.numbers.dtype)
         self._device, self._exchanges = device, dict[int, Any]()
         begin = jax.jit(self._begin).lower(*given)
@@ -263,8 +267,7 @@ class _Steps:
 
     def parts(self, table: Any) -> tuple[Any, Any]:
         """Its scores and its derivatives, each with a row for each candidate."""
-        end = 1 + (2 + self.scalars) * self._rows
-        scores, derivatives = table[1:end], table[end:]
+        scores, derivatives = table[1 : 1 + self._scored], table[1 + self._scored :]
         return scores.reshape(self._rows, -1), derivatives.reshape(self._differentiated, self.width)
 
     def _ask(
@@ -342,7 +345,8 @@ class _Steps:
 
 def _evaluation(job: "Job", scores: Array) -> Evaluation:
     aux = None if job.aux is None else [scores[..., 2:]]
-    return Evaluation(scores[..., 0], scores[..., 1] if job.constrained else None, aux=aux)
+    value = scores[..., 0] if job.objectives == 1 else scores[..., : job.objectives]
+    return Evaluation(value, scores[..., job.objectives] if job.constrained else None, aux=aux)
 
 
 def _derivative_shapes(state: State) -> dict[str, tuple[int, ...]]:

@@ -11,9 +11,11 @@ import numpy as np
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.dtypes import limit
+from evojax_core.core.evaluation import WrongResult
+from evojax_core.core.objectives import OtherCount
 from evojax_core.engines.engine import Halt, Tile
 from evojax_core.engines.host_aux import HostAux, averaged
-from evojax_core.engines.host_function import HostFunction, Keep, Results
+from evojax_core.engines.host_function import HostFunction, Keep, Results, scores_of
 from evojax_core.engines.hosted import HostEngine, _Round
 from evojax_core.storage.evaluations import EvaluationLog, Key, Stage
 from evojax_core.tracing.identity import digest
@@ -21,6 +23,7 @@ from evojax_core.tracing.identity import digest
 if TYPE_CHECKING:
     from evojax_core.running.job import Job
 
+Paid = tuple[np.ndarray, Results]  # the flat rows of a generation, and their results
 MOST_BYTES = 2**28  # of evaluations in memory
 _BYTES_OF_A_RESULT = 120
 
@@ -45,7 +48,7 @@ class Trail:
         self._batches.append(([array.copy() for array in arrays], results))
 
     def read(self, n: int) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        """The first `n` points as flat rows in the user's units, their two scores, and any aux."""
+        """The first `n` points as flat rows in the user's units, their `scores_of`, and any aux."""
         if self._bytes > MOST_BYTES:
             raise MemoryError(
                 f"The evaluations were not kept, as they take over {MOST_BYTES // 2**20} MiB. "
@@ -53,7 +56,7 @@ class Trail:
             )
         x = np.vstack([flat_values(arrays, self._size) for arrays, _ in self._batches])
         results = [result for _, batch in self._batches for result in batch]
-        scores = np.array([result[:2] for result in results if result], float).reshape(-1, 2)
+        scores = np.array([scores_of(result) for result in results if result], float, ndmin=2)
         aux = [result[3].scalars for result in results if result and result[3:]]
         return x[[result is not None for result in results]][:n], scores[:n], aux[:n]
 
@@ -66,8 +69,13 @@ class RecordingEngine(HostEngine):
         function: HostFunction,
         log: EvaluationLog | None,
         stages: list[Stage],
+        paid: Paid | None,
     ) -> None:
-        """With a log, the run has the budgets of `stages` in turn, as it had when it was stored."""
+        """With a log, the run has the budgets of `stages` in turn, as it had when it was stored.
+
+        What was `paid` for under a wrong guess of the number of objectives is not paid for again.
+        """
+        self._paid = paid
         self.trail, self._log, self._stages = Trail(job.space.size), log, stages[1:]
         self._dtype = job.limits.max_evals.dtype
         if stages:
@@ -85,6 +93,9 @@ class RecordingEngine(HostEngine):
         keep = None
         if self._log is not None:
             keep = self._recall(tile, self._log)
+        if self._paid is not None:
+            self._give(tile, *self._paid)
+            self._paid = None
         asked = tile.carry
         arrays, asked.results = self._candidates(asked), asked.results or [None] * asked.status.size
         self.trail.add(arrays, asked.results)
@@ -92,6 +103,18 @@ class RecordingEngine(HostEngine):
             self._fill(asked, arrays, halt, keep)
         finally:
             self._keep_best_aux(asked.results)
+
+    def _told(self, asked: _Round, results: Any) -> _Round:
+        if self._function.objectives is None:  # the first results show whether the guess was right
+            counts = sorted({len(result[0]) for result in asked.results if result})
+            if len(counts) > 1:
+                raise WrongResult(f"The objective gave {counts[0]} values, and then {counts[-1]}.")
+            if counts[0] != self._job.objectives:
+                raise OtherCount(
+                    counts[0], self._job.objectives, (self._rows(asked), asked.results)
+                )
+            self._function.objectives = counts[0]
+        return super()._told(asked, results)
 
     def _keep_best_aux(self, results: Results) -> None:
         """The program sees only the scalars, so the best candidate is picked here a second time."""
@@ -112,7 +135,7 @@ class RecordingEngine(HostEngine):
     def _recall(self, tile: Tile, log: EvaluationLog) -> Keep:
         """Give the tile's round its stored results. What this returns stores the others."""
         first = self._reached
-        rows = self._steps.flat_candidates(tile.carry.arrays[self._steps.offered :])
+        rows = self._rows(tile.carry)
         # A budget changes before the generation that the old one would have cut short or ended.
         while (
             self._stages and first + self._probes + tile.carry.status.size >= self._stages[0].after
@@ -124,11 +147,17 @@ class RecordingEngine(HostEngine):
         for row, key in zip(stored, keys):
             if entry := log.entries.get(key):
                 row[:] = entry.get("row", entry["x"])
-        # Another processor or JAX rounds otherwise, and a value belongs to the point that it had.
-        if not np.array_equal(stored, rows):
-            tile.carry = self._amended(tile.carry, stored)
-        tile.carry.results = [_result(log.entries.get(key)) for key in keys]
+        self._give(tile, stored, [_result(log.entries.get(key)) for key in keys])
         return self._keeper(log, keys, self._candidates(tile.carry), stored)
+
+    def _rows(self, asked: _Round) -> np.ndarray:
+        return self._steps.flat_candidates(asked.arrays[self._steps.offered :])
+
+    def _give(self, tile: Tile, rows: np.ndarray, results: Results) -> None:
+        # Another program or processor rounds otherwise, and a value belongs to the point it had.
+        if not np.array_equal(rows, self._rows(tile.carry)):
+            tile.carry = self._amended(tile.carry, rows)
+        tile.carry.results = results
 
     def _amended(self, asked: _Round, rows: np.ndarray) -> _Round:
         packed = asked.arrays[self._steps.offered :]

@@ -3,6 +3,8 @@
 Tournaments and the other draws pick with replacement.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -23,11 +25,13 @@ class Tournament(Settings):
 
     size: int = count(3)
 
-    def __call__(self, scores: Scores, n: int, rng: Rng) -> Array:
-        winner = rng.integers(len(scores), n)
+    def __call__(self, scores: Scores, n: int, rng: Rng, among: Any = None) -> Array:
+        """With `among`, only so many leading members take part."""
+        among = len(scores) if among is None else among
+        winner = rng.integers(among, n)
         leading = take(scores, winner)
         for _ in range(self.size - 1):
-            rival = rng.integers(len(scores), n)
+            rival = rng.integers(among, n)
             theirs = take(scores, rival)
             winner, leading = select(theirs.beats(leading), (rival, theirs), (winner, leading))
         return materialize(winner)

@@ -11,10 +11,19 @@ from threadpoolctl import threadpool_limits
 from evojax_core.core import checks
 from evojax_core.core.problem import Problem
 from evojax_core.core.tree import matmul
-from evojax_core.problems import cec2006, clusters, constrained, discrete, multimodal, unimodal  # noqa: F401
+from evojax_core.problems import (  # noqa: F401
+    cec2006,
+    clusters,
+    constrained,
+    discrete,
+    multimodal,
+    tradeoffs,
+    unimodal,
+)
 from evojax_core.problems.registry import ENTRIES
 
 MAX_DIM, MAX_DENSE_DIM = 10**7, 5000
+_MOST_DTLZ_OBJECTIVES = 15
 
 
 def get(
@@ -24,14 +33,23 @@ def get(
     shifted: bool = False,
     rotated: bool = False,
     seed: int = 0,
+    objectives: int | None = None,
 ) -> Problem:
-    """A built-in problem. Scalable ones need a `dim`.
+    """A built-in problem. Scalable ones need a `dim`, except that ZDT and DTLZ have a usual one.
 
     `shifted` moves the optimum to a random point of the box, and `rotated` turns the function
-    about it. `seed` picks these, and the data of the discrete problems.
+    about it. `seed` picks these, and the data of the discrete problems. A DTLZ problem has
+    three `objectives`, unless another number is given.
     """
     entry = ENTRIES[checks.one_of("problem", name, ENTRIES)]
     shifted, rotated = checks.boolean("shifted", shifted), checks.boolean("rotated", rotated)
+    sizes = {}
+    if objectives is not None:
+        if "dtlz" not in entry.tags:
+            raise ValueError(f"Only DTLZ problems take a number of objectives, not {name}.")
+        sizes = {"objectives": checks.integer("objectives", objectives, 2, _MOST_DTLZ_OBJECTIVES)}
+    if dim is None and entry.usual_dim is not None:
+        dim = entry.usual_dim + sizes.get("objectives", 3) - 3
     if dim is None and entry.dim is None:
         raise ValueError(f"{name} is scalable: give its dim.")
     dense = rotated or "discrete" in entry.tags or name in ("perm", "lennard_jones")
@@ -45,8 +63,8 @@ def get(
     recipe = {"name": name, "dim": dim, "shifted": shifted, "rotated": rotated, "seed": seed}
     # On several threads, NumPy's linear algebra would give each machine its own last bits.
     with threadpool_limits(1) if rotated or "discrete" in entry.tags else nullcontext():
-        problem = entry.build(dim, seed).replace(
-            name=name, tags=entry.tags, recipe=json.dumps(recipe)
+        problem = entry.build(dim, seed, **sizes).replace(
+            name=name, tags=entry.tags, recipe=json.dumps(recipe | sizes)
         )
         return _transformed(problem, shifted, rotated, seed) if shifted or rotated else problem
 
@@ -61,13 +79,13 @@ def names(*tags: str) -> list[str]:
 def select(*tags: str, dims: Iterable[int] = (10, 30, 50)) -> list[Problem]:
     """The problems with all of `tags` (by default the 36 test functions); scalable at `dims`.
 
-    A cluster is left out at a dim that is no multiple of 3. If nothing else remains, that is an
-    error.
+    ZDT and DTLZ come at their usual dim. A cluster is left out at a dim that is no multiple of 3.
+    If nothing else remains, that is an error.
     """
     dims = [checks.integer("dim", dim, 1) for dim in dims]
     wanted: list[tuple[str, int]] = []
     for name in names(*tags or ["benchmark"]):
-        fixed = ENTRIES[name].dim
+        fixed = ENTRIES[name].dim or ENTRIES[name].usual_dim
         wanted += [(name, dim) for dim in (dims if fixed is None else [fixed])]
     possible = [(name, dim) for name, dim in wanted if dim % ENTRIES[name].dim_step == 0]
     return [get(name, dim) for name, dim in possible or wanted]

@@ -15,11 +15,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    build: Callable[[int, int], Problem]  # from a dimension and a seed
+    build: Callable[..., Problem]  # from a dimension, a seed and perhaps `objectives`
     tags: tuple[str, ...]
     dim: int | None  # None if it is scalable
     least_dim: int = 1
     dim_step: int = 1  # every dim is a multiple of this
+    usual_dim: int | None = None  # of a scalable problem that has one
 
 
 ENTRIES: dict[str, Entry] = {}

@@ -12,11 +12,13 @@ from evojax_core.core.algorithm import Survivors
 from evojax_core.core.auxiliary import BEST_AUX, MEAN_AUX
 from evojax_core.core.settings import Settings, count
 from evojax_core.core.state import State
-from evojax_core.core.tree import Record, static
+from evojax_core.core.tree import Record, optional, select, static
 from evojax_core.running.stopping import Budget
 
 Schedule = tuple[np.ndarray, np.ndarray]
 CURVES = ("best_f", "mean_f", "std_f", "spread")
+# With several objectives a report has FRONTS, from which a dataset gets the INDICATOR_CURVES.
+FRONTS, INDICATOR_CURVES = "fronts", ("hypervolume_history", "igd_plus_history")
 MAX_ENTRIES = 10**7  # generations in one run's history
 _ROOM = 128  # logs grow in steps of this, so that most budgets share a program
 
@@ -79,6 +81,7 @@ class Log(Record):
     population: Array | None
     cursor: Array  # the mark that the run is heading for
     written: Array  # the last mark with an entry
+    fronts: Array | None = optional()  # with several objectives, the feasible survivors' values
 
 
 class Recorder(Record):
@@ -100,7 +103,10 @@ class Recorder(Record):
         evals = jnp.zeros_like(state.nfev, shape=len(self.marks))
         # A run that goes on from a state has no entries for its past.
         first = jnp.minimum(jnp.sum(self.marks < state.generation), len(self.marks) - 1)
-        return Log(curves, evals, shots, *[first.astype(jnp.int32)] * 2)
+        log = Log(curves, evals, shots, *[first.astype(jnp.int32)] * 2)
+        if (values := members.scores.values) is None:
+            return log
+        return log.replace(fronts=jnp.zeros((len(self.marks), *values.shape), values.dtype))
 
     @staticmethod
     def entry(value: Array, is_feasible: Array, aux: Array | None) -> Array:
@@ -121,7 +127,7 @@ class Recorder(Record):
         log: Log,
         state: State,
         members: Survivors,
-        sign: float,
+        signs: tuple[float, ...],
         evals: Array,
         answer: Array,
         mean_aux: Array | None,
@@ -132,19 +138,24 @@ class Recorder(Record):
         width = jnp.broadcast_to(state.domain.width, x.shape[1])
         relative = _moments(x, active[:, None])[1] / jnp.where(width > 0, width, jnp.inf)
         spread = jnp.sqrt(jnp.sum(relative**2) / jnp.maximum(jnp.sum(width > 0), 1))
-        row = [answer, sign * mean, std, spread, *([] if mean_aux is None else [mean_aux])]
+        row = [answer, signs[0] * mean, std, spread, *([] if mean_aux is None else [mean_aux])]
 
         at, population = log.cursor, log.population
         if population is not None:
             values = state.domain.space.values(x).astype(x.dtype)
             slot = jnp.sum(self.shots < self.marks[at])
             population = population.at[slot].set(jnp.where(active[:, None], values, jnp.nan))
+        fronts = log.fronts
+        if fronts is not None:
+            front = np.array(signs, x.dtype) * scores.values
+            fronts = fronts.at[at].set(select(active & scores.feasible, front, jnp.nan))
         return Log(
             log.curves.at[at].set(jnp.hstack(row)),
             log.evals.at[at].set(evals),
             population,
             jnp.minimum(at + self.is_at_mark(log, state), len(self.marks) - 1),
             at,
+            fronts,
         )
 
     def read(self, log: Log, final: Any, has_aux: bool) -> dict[str, Array]:
@@ -161,6 +172,8 @@ class Recorder(Record):
             answers = jnp.where(is_last[:, None], measured[0], answers)
             evals = jnp.where(is_last, measured[1], evals)
         entries = dict(zip(CURVES, [answers[:, 0], *others.T]), evals=evals)
+        if log.fronts is not None:
+            entries = {"spread": entries["spread"], "evals": evals, FRONTS: log.fronts[held]}
         if has_aux:
             entries |= {BEST_AUX: answers[:, 1:], MEAN_AUX: others[:, len(CURVES) - 1 :]}
         if log.population is not None:
@@ -175,7 +188,7 @@ def _answer_columns(log: Log) -> int:
 
 def is_curve(name: str) -> bool:
     """Whether a variable has an entry for each recorded generation."""
-    return name.partition(".")[0] in (*CURVES, "evals", BEST_AUX, MEAN_AUX)
+    return name.partition(".")[0] in (*CURVES, "evals", BEST_AUX, MEAN_AUX, *INDICATOR_CURVES)
 
 
 def _moments(values: Array, counted: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from evojax_core.core.algorithm import Algorithm, Survivors
@@ -12,11 +13,11 @@ from evojax_core.core.convergence import is_same_optimum
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.paths import named_leaves
 from evojax_core.core.platform import by_platform, can_target_accelerator, when
-from evojax_core.core.ranking import Scores
+from evojax_core.core.ranking import Scores, lexicographic_order
 from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.core.transitions import EVALUATE, following_sigma, stream
-from evojax_core.core.tree import Record, select
+from evojax_core.core.tree import Record, select, take
 from evojax_core.running import batches
 from evojax_core.running.step import FINAL_SAMPLES, Measurement, Run, Stepping, average
 
@@ -26,7 +27,11 @@ CARRY = "carry"
 
 
 class Outcome(Record):
-    """What a run found, as arrays and in the user's sign. `Stop(int(stop))` names the reason."""
+    """What a run found, as arrays and in the user's sign. `Stop(int(stop))` names the reason.
+
+    With several objectives, `x` and `fun` have a row for each survivor. The front comes first, by
+    its first objective. The other rows repeat the first point, and have NaN for their `fun`.
+    """
 
     x: Any
     fun: Array
@@ -148,14 +153,19 @@ class Job(Stepping):
         scores = Scores.of(found.value, found.violation)
         on_target = self.limits.reached(scores) | (self.limits.target == -jnp.inf)
         violation = jnp.zeros_like(found.value) if found.violation is None else found.violation
+        fun, success = self.sign * found.value, scores.feasible & on_target
+        if self.objectives > 1:
+            x, fun = self._front(algorithm, state)
+        else:
+            success &= jnp.logical_not(self.space.is_at_horizon(x))
         return Outcome(
             x=x,
-            fun=self.sign * found.value,
+            fun=fun,
             nfev=nfev,
             njev=jnp.zeros_like(nfev) if state.njev is None else state.njev,
             nit=state.nit,
             stop=stop,
-            success=scores.feasible & on_target & jnp.logical_not(self.space.is_at_horizon(x)),
+            success=success,
             feasible=violation == 0,
             violation=violation,
             nfail=nfail,
@@ -163,6 +173,14 @@ class Job(Stepping):
             aux=found.aux,
             carry=state.carry,
         )
+
+    def _front(self, algorithm: Algorithm, state: State) -> tuple[Array, Array]:
+        survivors, on_front = algorithm.survivors(state.search), algorithm.on_front(state.search)
+        assert survivors is not None and survivors.scores.values is not None
+        fun = np.array(self.signs, self.dtype) * survivors.scores.values
+        order = lexicographic_order(jnp.where(on_front, fun[:, 0], jnp.inf))
+        x, fun, on_front = take((survivors.x, fun, on_front), order)
+        return select(on_front, (x, fun), (x[:1], jnp.nan))
 
     def history(self, run: Run, outcome: Outcome) -> dict[str, Array]:
         """The entries by name. They end with the measured answer, if there is one."""
@@ -187,6 +205,8 @@ class Job(Stepping):
         """What the drivers bring back to the host: the outcome and the history, by name."""
         outcome = self.conclude(algorithm, run)
         report = vars(outcome) | {"x": self.space.values(outcome.x)}
+        if self.objectives > 1:
+            report["x"] = jnp.where(jnp.isnan(outcome.fun[:, :1]), outcome.fun[:, :1], report["x"])
         report |= {AUX: self._scalars(outcome.aux), WHOLE_AUX: outcome.aux}
         report |= named_leaves(CARRY, report.pop(CARRY))
         report[SIGMA_SETTING] = self.sigma_setting(algorithm, run)

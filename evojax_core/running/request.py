@@ -127,7 +127,7 @@ class Request:
                 if self.history is None
                 else Recorder.of(*self.history.schedule(self.budget)),
                 dtype=self.dtype,
-                sign=-1.0 if problem.maximize else 1.0,
+                signs=problem.signs,
                 constrained=bool(problem.constraints),
                 noisy=problem.noisy,
                 aux=aux if problem.has_aux else None,
@@ -139,6 +139,7 @@ class Request:
             algorithm = default_algorithm(self.problem, self.budget.max_evals)
         if not isinstance(algorithm, Algorithm):
             raise TypeError(f"algorithm must be an instance such as DE(), got {algorithm!r}.")
+        algorithm.check_objectives(len(self.problem.signs))
         return algorithm.suited_to(self.problem.space)
 
     def adapted(self, algorithm: Algorithm) -> Algorithm:
@@ -223,6 +224,7 @@ class Request:
                 "noisy": problem.noisy,
                 "squares": describe(problem.squares),
                 "outlines": outlines(problem),
+                **described_objectives(problem),
             },
             "budget": vars(self.budget),
             "x0": describe(self.x0),
@@ -230,6 +232,11 @@ class Request:
             "dtype": self.dtype.name,
             "gradient": self.gradient,
         }
+
+
+def described_objectives(problem: Problem) -> dict[str, Any]:
+    names = ("objectives", "reference", "front") if problem.is_multi_objective else ()
+    return {name: describe(getattr(problem, name)) for name in names}
 
 
 def checked_gradient(gradient: Any) -> bool:
@@ -249,7 +256,16 @@ def checked_budget(problem: Any, budgets: dict[str, Any]) -> Budget:
     problem.bound_constraints()
     for name in budgets.keys() & _SCIPYS_KEYWORDS:
         raise TypeError(f"scipy's {name} is {_SCIPYS_KEYWORDS[name]} here. See docs/migrating.md.")
-    budget = Budget(**budgets).completed(problem.dim)
+    budget = Budget(**budgets)
+    for name in ("target", "stall", "until_converged") if problem.is_multi_objective else ():
+        if (rule := getattr(budget, name)) is not None and rule is not False:
+            raise ValueError(
+                f"{name} goes by one best value, which a front does not have. Give max_evals or "
+                "max_generations, or stop pareto from a callback."
+            )
+    if problem.is_multi_objective:
+        budget = budget.replace(until_converged=False)
+    budget = budget.completed(problem.dim)
     if problem.varies and isinstance(budget.max_evals, int) and budget.max_evals < 2:
         raise ValueError("max_evals must be at least 2 for a problem with noise or a carry.")
     return budget

@@ -16,7 +16,7 @@ from evojax_core.core.stop import Stop
 from evojax_core.core.tree import size_in_bytes
 from evojax_core.engines import devices
 from evojax_core.engines.engine import Report
-from evojax_core.running.history import as_history, is_curve
+from evojax_core.running.history import FRONTS, as_history, is_curve
 from evojax_core.running.job import OPTIMA, SIGMA_SETTING, WHOLE_AUX
 from evojax_core.running.request import Request
 from evojax_core.running.stopping import Budget
@@ -30,6 +30,8 @@ SIDE_BY_SIDE = ", side by side"  # a CPU that rehearses the accelerator's progra
 UNFINISHED = "unfinished"  # the `stop` of a run that a folder does not have
 _STOP_NAMES = np.array([reason.name if reason else UNFINISHED for reason in Stop], object)
 _OWN_DIMS = {"x": ("coordinate",), "population": ("snapshot", "member", "coordinate")}
+_FRONT_DIMS = {"x": ("point", "coordinate"), "fun": ("point", "objective")}
+_FRONT_DIMS[FRONTS] = ("generation", "point", "objective")
 
 
 @functools.cache
@@ -71,7 +73,7 @@ def tabled(report: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_history(name: str) -> bool:
-    return is_curve(name) or name == "population"
+    return is_curve(name) or name in ("population", FRONTS)
 
 
 def widest(rows: Iterable[dict[str, Any]]) -> dict[str, Any]:
@@ -92,11 +94,17 @@ def enter(table: Report, rows: np.ndarray, report: Report) -> None:
     for name, values in report.items():
         if name not in table:  # only by running does a `host` function show its aux
             table[name] = np.full((len(table["fun"]), *values.shape[1:]), np.nan, values.dtype)
-        if name == "population":
+        if values.shape[1:] != table[name].shape[1:]:  # other cells have larger populations
             table[name][rows] = np.nan
-            table[name][rows, : values.shape[1], : values.shape[2]] = values
+            table[name][rows, *map(slice, values.shape[1:])] = values
         else:
             table[name][rows] = values
+
+
+def run_dims(results: "xr.Dataset") -> list[str]:
+    """The dimensions along which a dataset has its runs: those of the grid, and then "run"."""
+    variable = results["nfev"] if "nfev" in results else results["evals"]
+    return [str(dim) for dim in variable.dims if dim != "generation"]
 
 
 def labelled(
@@ -116,15 +124,22 @@ def labelled(
         coords["generation"] = np.minimum(marks[: np.searchsorted(marks, last) + 1], last)
         for name in filter(is_curve, table):
             table[name] = table[name][..., : len(coords["generation"])]
+        if FRONTS in table:
+            table[FRONTS] = table[FRONTS][..., : len(coords["generation"]), :, :]
         if "population" in table:
             coords["snapshot"] = coords["generation"] if history.snapshots is True else shots
             table["population"] = table["population"][..., : len(coords["snapshot"]), :, :]
+    objectives = settings["problem"].get("objectives")
+    if objectives is not None:
+        coords["objective"] = np.arange(objectives) if isinstance(objectives, int) else objectives
     table["stop"] = _STOP_NAMES[table["stop"]]
     order = sorted(table, key=lambda name: (name != "fun", name != "x", is_history(name)))
 
     def own_dims(name: str) -> tuple[str, ...]:
         if is_curve(name):
             return ("generation",)
+        if objectives is not None and name in _FRONT_DIMS:
+            return _FRONT_DIMS[name]
         return _OWN_DIMS.get(name) or tuple(
             f"{name}_{i}" for i in range(np.ndim(table[name]) - len(dims))
         )

@@ -51,6 +51,10 @@ def given_leaves(state: Any, budget: Budget, x0: Any) -> dict[str, Any] | None:
 
 def fitted(leaves: dict[str, Any], like: State) -> dict[str, Any]:
     """Those of the leaves that a run takes over, in the dtypes of `like`, which is its own."""
+    if like.objectives > 1:
+        raise ValueError(
+            "To go on from a front, give its points as x0, or store the run with out=."
+        )
     wanted = named_leaves(like)
     names = {name for name in leaves.keys() | wanted.keys() if not name.startswith(_AFRESH)}
     # A loop of one's own tracks violations by default, and has no carry.

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from evojax_core.algorithms.default import default_algorithm
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.named import names_of
 from evojax_core.core.problem import Problem
@@ -25,7 +24,9 @@ from evojax_core.tracing.precision import precision
 
 
 class RunFolder:
-    def __init__(self, folder: Path, request: Request, algorithm: Any, key: list[int]) -> None:
+    def __init__(
+        self, folder: Path, request: Request, algorithm: Any, default: Any, key: list[int]
+    ) -> None:
         """Check that `folder` suits this call. It is claimed only with the first evaluation."""
         if not request.problem.on_host:
             raise ValueError(
@@ -39,7 +40,7 @@ class RunFolder:
         problem, batch = request.problem, (stored or {}).get("batch", request.problem.marked.batch)
         if algorithm is None:
             begun = problem.replace(fn=dataclasses.replace(problem.marked, batch=batch))
-            algorithm = default_algorithm(begun, self.stages[0].max_evals)
+            algorithm = default(begun, self.stages[0].max_evals)
         self.algorithm: Algorithm = request.chosen(algorithm)
         self._identity = self._identified(key) | {"batch": batch}
         if stored is not None:
@@ -89,7 +90,7 @@ class RunFolder:
     def _settle_doubts(self) -> list[str]:
         """Raise if what may be only a switch or a log has changed a value. Return what to say."""
         doubts, problem = self._edits.doubts or [], self._request.problem
-        sound = [entry for entry in self.log.entries.values() if np.isfinite(entry["fun"])]
+        sound = [entry for entry in self.log.entries.values() if np.isfinite(entry["fun"]).all()]
         if not (doubts and sound) or problem.noisy:
             return [f"{name!r} has changed since the stored evaluations." for name in doubts[:3]]
         witness, dtype = sound[-1], self._request.dtype
@@ -97,7 +98,7 @@ class RunFolder:
             row = np.array([witness.get("row", witness["x"])], dtype)
             arrays = quickly_compiled(_unpacked, problem.space.rounded(dtype), row)
         fresh = self._request.host_function.evaluate(arrays)[0]
-        if not np.allclose(fresh, [witness["fun"], witness["violation"]], 1e-10, 0):
+        if not np.allclose(fresh, np.append(witness["fun"], witness["violation"]), 1e-10, 0):
             raise self._edits.refusal(doubts[0])
         return []
 
@@ -129,4 +130,7 @@ def columns_of(problem: Problem, dtype: np.dtype, is_plain: bool = False) -> Col
         shown = choice.described_options() if is_plain else choice.options
         options[names[place]] = list(zip(choice.numbers(dtype).tolist(), shown))
     kinds = np.where(space.real(), "f", "b" if space.kind == "bits" else "i")
-    return Columns(names, "".join(kinds), options, bool(problem.constraints))
+    objectives = None
+    if problem.is_multi_objective:
+        objectives = list(problem.objectives) if isinstance(problem.objectives, tuple) else []
+    return Columns(names, "".join(kinds), options, bool(problem.constraints), objectives)

@@ -81,7 +81,7 @@ class Stepping(Record):
     limits: Limits
     recorder: Recorder | None
     dtype: np.dtype = static()
-    sign: float = static()
+    signs: tuple[float, ...] = static()  # for each objective; see `Problem.signs`
     constrained: bool = static()
     noisy: bool = static()
     mesh: Any = static(None)
@@ -92,6 +92,15 @@ class Stepping(Record):
     carrying: Carrying | None = None
     resumed: dict[str, Array] | None = None  # the leaves of a state to go on from
     swept: tuple[int, ...] = static(())  # which of the objective's `args` differ between runs
+
+    @property
+    def sign(self) -> float:
+        """Of the first objective, by which a state's best point goes if there are several."""
+        return self.signs[0]
+
+    @property
+    def objectives(self) -> int:
+        return len(self.signs)
 
     @property
     def varies(self) -> bool:
@@ -145,7 +154,7 @@ class Stepping(Record):
     def _first_state(self, algorithm: Algorithm, key: Array) -> State:
         given = self.space, self.x0, self._search_evals(algorithm), self.dtype, self.constrained
         with traced_afresh(self.revision is not None):
-            state = current(start)(algorithm, key, *given, self.offer)
+            state = current(start)(algorithm, key, *given, self.offer, self.objectives)
         if self.objective is not None:
             state = state.replace(carry=jax.tree.map(jnp.asarray, self.objective.first_carry))
         if self.resumed is not None:
@@ -166,6 +175,8 @@ class Stepping(Record):
     def _blank(self, shape: Any) -> Evaluation:
         zeros = jnp.zeros(shape, self.dtype)
         blank = Evaluation(zeros, zeros if self.constrained else None)
+        if self.objectives > 1:
+            return blank.replace(value=jnp.zeros((*zeros.shape, self.objectives), self.dtype))
         if self.aux is not None:
             types = self.aux.types
             blank = blank.replace(aux=[jnp.zeros(zeros.shape + t.shape, t.dtype) for t in types])
@@ -289,7 +300,8 @@ class Stepping(Record):
         found = evaluation.derivatives
         if found is not None and found.gradient is not None:
             found = found.replace(gradient=self.sign * found.gradient)
-        return evaluation.replace(value=self.sign * evaluation.value, derivatives=found, aux=None)
+        sign = self.sign if self.objectives == 1 else np.array(self.signs, self.dtype)
+        return evaluation.replace(value=sign * evaluation.value, derivatives=found, aux=None)
 
     def step(self, algorithm: Algorithm, run: Run) -> Run:
         run = self.ask(algorithm, run)
@@ -360,7 +372,7 @@ class Stepping(Record):
             run = run.replace(state=state, probes=probes)
         alive = _members(algorithm, state, run.sample)
         evals = state.nfev + (0 if run.probes is None else run.probes.count)
-        log = self.recorder.note(log, state, alive, self.sign, evals, answer, run.mean_aux)
+        log = self.recorder.note(log, state, alive, self.signs, evals, answer, run.mean_aux)
         return run.replace(log=log)
 
 

@@ -36,12 +36,15 @@ class Columns(NamedTuple):
     kinds: str  # for each, "f" for a real number, "i" for an integer and "b" for a bit
     options: dict[str, list[Any]]  # for a choice, pairs of an option's number and the option
     constrained: bool
+    objectives: list[str] | None = None  # if there are several: their names, if they have any
 
     def table(self, x: np.ndarray, scores: np.ndarray, aux: list[Any]) -> "pd.DataFrame":
         import pandas as pd
 
         columns: dict[str, Any] = {}
-        scalars = pd.DataFrame(aux)
+        scalars, funs = pd.DataFrame(aux), self.objectives or ["fun"]
+        if self.objectives == []:
+            funs = [f"fun.{i}" for i in range(scores.shape[1] - 1)]
         for name, kind, values in zip(self.names, self.kinds, x.T):
             if name in self.options:
                 numbers, options = zip(*self.options[name])
@@ -51,8 +54,8 @@ class Columns(NamedTuple):
                     values = values.infer_objects()
             elif kind != "f":
                 values = values.astype(bool if kind == "b" else np.int64)
-            columns[f"x.{name}" if name in ("fun", "violation", *scalars) else name] = values
-        columns |= dict(zip(["fun", "violation"][: 1 + self.constrained], scores.T))
+            columns[f"x.{name}" if name in (*funs, "violation", *scalars) else name] = values
+        columns |= dict(zip([*funs, *["violation"] * self.constrained], scores.T))
         return pd.DataFrame(columns | dict(scalars.items())).rename_axis("evaluation")
 
 
@@ -119,6 +122,7 @@ def load_evaluations(path: str | os.PathLike[str]) -> "pd.DataFrame":
     columns, entries = Columns(**stored["columns"]), EvaluationLog(Path(path)).entries
     in_order = sorted(entries, key=lambda key: key if isinstance(key, int) else np.inf)
     x = np.array([entries[key]["x"] for key in in_order], float).reshape(-1, len(columns.names))
-    scores = np.array([[entries[key][name] for name in ("fun", "violation")] for key in in_order])
+    rows = [np.append(entries[key]["fun"], entries[key]["violation"]) for key in in_order]
+    scores = np.array(rows) if rows else np.zeros((0, 1 + len(columns.objectives or ["fun"])))
     aux = [entries[key].get("aux", {}) for key in in_order]
-    return columns.table(x, scores.reshape(-1, 2), aux)
+    return columns.table(x, scores, aux)

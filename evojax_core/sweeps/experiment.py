@@ -187,6 +187,7 @@ class Experiment:
         same = (g.code for g in self.groups if jax.tree.structure(g.algorithm) == structure)
         return {
             **{key: problem[key] for key in ("space", "maximize", "noisy")},
+            "objectives": problem.get("objectives"),
             **{key: described[key] for key in ("budget", "x0", "history", "dtype", "seed")},
             "gradient": self.request.gradient,
             "algorithm": algorithm,

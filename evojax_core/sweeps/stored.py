@@ -1,5 +1,6 @@
 """All the runs that a folder has, as a dataset, whichever calls made them."""
 
+import contextlib
 import json
 import math
 import os
@@ -11,6 +12,7 @@ import numpy as np
 
 from evojax_core.core.tree import size_in_bytes
 from evojax_core.running import results
+from evojax_core.running.fronts import lacks_reference, with_indicators
 from evojax_core.running.history import CURVES, as_history
 from evojax_core.running.stopping import Budget
 from evojax_core.storage.datasets import RESULTS, Results, count_runs, read_results, with_njev
@@ -60,8 +62,19 @@ def load_results(path: str | os.PathLike[str]) -> Results:
             attrs = {"study": json.dumps(about)} | attrs
         if (folder / MANIFEST).exists():  # a study may be killed before it has claimed them all
             sweeps.append(assembled(folder, attrs))
+    sweeps = with_indicators(sweeps, [] if saved is None else earlier)
     found = sweeps if "sweeps" in stored else sweeps[0]
     return found if saved is None or count_runs(found) > count_runs(saved) else saved
+
+
+def saved_references(out: Path, datasets: list["xr.Dataset"]) -> list["xr.Dataset"]:
+    """The results in `out`, if these datasets need the reference points that were chosen then."""
+    if not any(map(lacks_reference, datasets)) or not (out / RESULTS).exists():
+        return []
+    with contextlib.suppress(StorageError):  # a damaged file is about to be set aside
+        saved = read_results(out / RESULTS)[0]
+        return saved if isinstance(saved, list) else [saved]
+    return []
 
 
 def sweep_folders(out: Path, sweeps: int | None) -> list[Path]:
@@ -156,6 +169,9 @@ def _blank_row(settings: dict[str, Any], dim: int) -> dict[str, Any]:
     row: dict[str, Any] = {"x": np.zeros(dim, real.dtype), "fun": real, "violation": real}
     row |= dict.fromkeys(("nfev", "njev", "nit", "stop", "nfail", "evals_to_target"), whole)
     row |= dict.fromkeys(("success", "feasible"), np.False_)
+    if objectives := settings["problem"].get("objectives"):
+        n = objectives if isinstance(objectives, int) else len(objectives)
+        return row | {"x": np.zeros((1, dim), real.dtype), "fun": np.zeros((1, n), real.dtype)}
     if (history := as_history(settings["history"])) is not None:
         marks = len(history.schedule(Budget(**settings["budget"]))[0])
         row |= dict.fromkeys(CURVES, np.zeros(marks, real.dtype)) | {"evals": np.zeros(marks, int)}

@@ -9,6 +9,7 @@ import jax
 
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.problem import Problem
+from evojax_core.running.fronts import with_indicators
 from evojax_core.running.placement import placed
 from evojax_core.running.request import Request
 from evojax_core.storage import manifest
@@ -18,7 +19,7 @@ from evojax_core.sweeps.experiment import Experiment
 from evojax_core.sweeps.folder import own_files
 from evojax_core.sweeps.journal import Journal
 from evojax_core.sweeps.scheduling import complete
-from evojax_core.sweeps.stored import assembled, sweep_folders
+from evojax_core.sweeps.stored import assembled, saved_references, sweep_folders
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -62,7 +63,8 @@ def sweep(
         **budgets: Those of `minimize`.
 
     Returns:
-        A dataset with a dimension for each key of the grid, and then "run".
+        A dataset with a dimension for each key of the grid, and then "run". With several objectives,
+        `x` and `fun` hold each run's front, and "hypervolume" says how good that is.
     """
     if gradient is None:
         begun = None if out is None else manifest.read_manifest(Path(out))
@@ -91,7 +93,7 @@ def perform(
         if out is not None:
             return _perform_in(Path(out), experiments, progress, labels)
         complete(experiments, [], progress)
-        return [experiment.dataset() for experiment in experiments]
+        return with_indicators([experiment.dataset() for experiment in experiments])
 
 
 def _perform_in(
@@ -113,20 +115,27 @@ def _perform_in(
             journal.claim()
 
     complete(experiments, journals, progress)
-    datasets = [experiment.dataset() for experiment in experiments]
+    earlier = saved_references(out, datasets := [each.dataset() for each in experiments])
     if jax.process_index() == 0 and not (is_done and any(j.is_closed for j in journals)):
         with writing:
-            _save(out, journals, datasets, bool(study))
-    return datasets
+            saved = _save(out, journals, datasets, bool(study), earlier)
+            if not any(journal.has_other_runs for journal in journals):
+                return saved
+            earlier = saved
+    return with_indicators(datasets, earlier)
 
 
-def _save(out: Path, journals: list[Journal], datasets: list["xr.Dataset"], is_study: bool) -> None:
+def _save(
+    out: Path, journals: list[Journal], datasets: list["xr.Dataset"], is_study: bool, earlier: Any
+) -> list["xr.Dataset"]:
     """Write every run that the folder has, which may be more than this call asked for."""
     whole = [
         assembled(journal.folder, dataset.attrs) if journal.has_other_runs else dataset
         for journal, dataset in zip(journals, datasets)
     ]
+    whole = with_indicators(whole, earlier)
     tiles = sum(len(journal.tiles) for journal in journals)
     if jax.process_count() > 1:  # the others' tiles are in the table too
         tiles = sum(len(own_files(journal.folder, "tile")) for journal in journals)
     save_results(out, whole if is_study else whole[0], tiles)
+    return whole

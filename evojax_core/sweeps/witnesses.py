@@ -90,17 +90,18 @@ class Witnesses:
             if 2 * differs.any(axis=1).sum() <= _FEWEST:
                 return
         point, column = np.argwhere(differs)[0]
+        is_constraint = column >= len(self._request.problem.signs)
         raise different_experiment(
             self._folder,
-            f"at a stored point, {'a constraint' if column else 'the objective'} was "
+            f"at a stored point, {'a constraint' if is_constraint else 'the objective'} was "
             f"{stored[point, column].item()!r} and is now {fresh[point, column].item()!r}",
         )
 
     def _observe(self, arrays: list[np.ndarray], results: Results) -> None:
-        sign = -1 if self._request.problem.maximize else 1
+        sign = self._request.problem.signs[0]
 
         def rank(result: Any) -> tuple[float, float]:
-            return result[1], sign * result[0]
+            return result[-1], sign * result[0]
 
         def keep(place: int, row: int) -> None:
             self._points[place : place + 1] = [[np.array(array[row]) for array in arrays]]

@@ -1,0 +1,1 @@
+"""Algorithms for several objectives."""

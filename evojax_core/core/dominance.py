@@ -1,0 +1,95 @@
+"""Non-dominated sorting: the ranking of candidates that have several objectives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_core.core import varying
+from evojax_core.core.platform import materialize
+from evojax_core.core.ranking import Scores, lexicographic_order, unsorted
+from evojax_core.core.tree import take
+
+_WORD = 32  # rivals in one word of the table of who dominates whom
+
+
+def fronts(scores: Scores, needed: Any = None, copies_behind: bool = False) -> Array:
+    """Each feasible member's front: 0 if none dominates it, 1 if only those do, and so on.
+
+    Args:
+        scores: Those of n members, with `values`.
+        needed: Sorting ends once so many members have a front.
+        copies_behind: Whether a member counts as dominated by an earlier one with the same values.
+            Otherwise the copies of a few points can fill a population.
+
+    Returns:
+        The fronts. A feasible member that was not needed gets n, and any other n + 1.
+    """
+    values, n = scores.values, len(scores)
+    assert values is not None
+    if values.shape[1] > 2 or not copies_behind:
+        front = _peeled(_by_table(values, copies_behind), scores.feasible, needed)
+    else:
+        # In this order, a member is undominated if it sets a record in the second objective.
+        order = lexicographic_order(values[:, 0], values[:, 1])
+        second = materialize(take(values[:, 1], order))
+        front = _peeled(_by_records(second), take(scores.feasible, order), needed)
+        front = unsorted(front, order)
+    return jnp.where(scores.feasible, front, n + 1)
+
+
+def _peeled(undominated: Callable[[Array], Array], waiting: Array, needed: Any) -> Array:
+    """Take away the undominated members, again and again."""
+    n, total = len(waiting), jnp.sum(waiting, dtype=jnp.int32)
+    spare = 0 if needed is None else jnp.maximum(total - needed, 0)
+
+    def peel(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        front, number, _ = carry
+        front = jnp.where((front == n) & undominated(front == n), number, front)
+        return front, number + 1, jnp.sum(front == n, dtype=jnp.int32)
+
+    start = jnp.where(waiting, jnp.int32(n), n + 1), jnp.int32(0), total
+    return varying.while_loop(lambda carry: carry[2] > spare, peel, start)[0]
+
+
+def _by_records(second: Array) -> Callable[[Array], Array]:
+    def undominated(waiting: Array) -> Array:
+        return second < least_before(jnp.where(waiting, second, jnp.inf), jnp.inf)
+
+    return undominated
+
+
+def least_before(items: Array, most: Any) -> Array:
+    """Along the first axis, the least of the earlier items. The first gets `most`."""
+    return jnp.concatenate([jnp.full_like(items[:1], most), lax.cummin(items, 0)[:-1]])
+
+
+def _by_table(values: Array, copies_behind: bool) -> Callable[[Array], Array]:
+    """A bit for each pair of members, so that 20,000 of them take 50 MB."""
+    n, bit = len(values), jnp.uint32(1) << jnp.arange(_WORD, dtype=jnp.uint32)[:, None]
+
+    def in_words(column: Array) -> Array:
+        return jnp.pad(column, (0, -n % _WORD)).reshape(-1, _WORD, 1)
+
+    def packed(flags: Array) -> Array:
+        return lax.reduce(jnp.where(flags, bit, 0), jnp.uint32(0), lax.bitwise_or, [1])
+
+    index = jnp.arange(n, dtype=jnp.int32)
+    no_worse, better = True, (in_words(index) < index) & copies_behind
+    for column in materialize(list(values.T)):
+        rivals = materialize(in_words(column))
+        no_worse, better = no_worse & (rivals <= column), better | (rivals < column)
+    table = materialize(packed(no_worse & better))
+
+    def undominated(waiting: Array) -> Array:
+        rivals = table & materialize(packed(in_words(waiting)))
+        return lax.reduce(rivals, jnp.uint32(0), lax.bitwise_or, [0]) == 0
+
+    return undominated
+
+
+def ranked(scores: Scores, front: Array, merit: Array) -> Array:
+    """Indices from best to worst: by front, then by a lower `merit`, or by less violation."""
+    behind = scores.value if scores.violation is None else scores.violation
+    return lexicographic_order(front, jnp.where(scores.feasible, merit, behind))
