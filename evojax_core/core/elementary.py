@@ -35,6 +35,11 @@ def log(x: Array) -> Array:
     return exponent.astype(jnp.int32).astype(x.dtype) * math.log(2) + 2 * s * series
 
 
+def power(x: Array, exponent: Any) -> Array:
+    """For `x` that `log` takes. At 0 it is next to 0, and not 0 itself."""
+    return jnp.exp(log(x) * jnp.asarray(exponent, x.dtype))
+
+
 def sin_pi_near_zero(r: Array) -> Array:
     """sin(pi r) for |r| <= 1/2."""
     return r * _horner(_SINE if r.dtype == jnp.float64 else _SINE[:7], r * r)

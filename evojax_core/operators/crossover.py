@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core import elementary
 from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng
 from evojax_core.core.settings import Settings, number
@@ -58,8 +59,9 @@ class SBX(Settings):
     eta: float = number(15.0)
 
     def __call__(self, a: Array, b: Array, rng: Rng) -> Array:
-        u = rng.uniform(a.shape)
-        spread = jnp.exp(jnp.log(jnp.where(u <= 0.5, 2 * u, 0.5 / (1 - u))) / (self.eta + 1))
+        u = rng.uniform(a.size)  # flat, as the end of each row would run as scalar code
+        exponent = jnp.where(u <= 0.5, 1, -1) / (self.eta + 1)
+        spread = materialize(elementary.power(2 * jnp.minimum(u, 1 - u), exponent)).reshape(a.shape)
         side = jnp.where(rng.bernoulli(0.5, a.shape), spread, -spread)
         return (a + b) / 2 + side * (a - b) / 2
 

@@ -8,7 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from evojax_core.core import elementary
 from evojax_core.core.context import Context
+from evojax_core.core.platform import materialize
 from evojax_core.core.settings import Settings, number, positive
 from evojax_core.operators.crossover import two_positions
 
@@ -44,8 +46,9 @@ class Polynomial(Settings):
     rate: float | None = number(None, 0, 1)
 
     def __call__(self, x: Array, ctx: Context) -> Array:
-        u = ctx.rng.uniform(x.shape, -1.0, 1.0)
-        share = jnp.sign(u) * (1 - jnp.exp(jnp.log(1 - abs(u)) / (self.eta + 1)))
+        u = ctx.rng.uniform(x.size, -1.0, 1.0)  # flat, as in `SBX`
+        share = jnp.sign(u) * (1 - elementary.power(1 - abs(u), 1 / (self.eta + 1)))
+        share = materialize(share).reshape(x.shape)
         step = _at_least_one(share * ctx.domain.width, ctx)
         return jnp.where(_genes(self.rate, x, ctx), x + step, x)
 

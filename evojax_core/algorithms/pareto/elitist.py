@@ -1,5 +1,6 @@
 """What NSGA-II, NSGA-III and SMS-EMOA share: children and parents compete, front by front."""
 
+import dataclasses
 import math
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from evojax_core.core import dominance
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.context import Context
 from evojax_core.core.platform import materialize
+from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores, lexicographic_order
 from evojax_core.core.settings import choice, count, keyword, number, part
 from evojax_core.core.space import Space
@@ -133,7 +135,9 @@ class _Elitist(Algorithm):
     def propose(self, search: Archive, ctx: Context) -> tuple[Array, Archive]:
         n, rng = self.rows * (1 if search.seen is None else _SPARES), ctx.rng
         is_differential = search.mixture and rng.bernoulli(search.mixture.share, n)
-        x = self._children(search, n, is_differential, ctx)
+        # The lengths of the steps need few digits, and their powers take most of the time.
+        quick = dataclasses.replace(ctx, rng=Rng(rng.fold(0).words, jnp.float32))
+        x = self._children(search, n, is_differential, quick)
         if search.seen is not None:
             is_new = search.seen.are_new(ctx.domain.space.snapped(ctx.domain.clip(x)))
             chosen = lexicographic_order((~is_new).astype(jnp.int32))[: self.rows]
