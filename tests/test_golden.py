@@ -54,11 +54,14 @@ CASES = {
     "Restart": (ec.Restart(ec.GA(6), patience=1), NARROW),
     "IPOP": (ec.IPOP(doublings=1), NARROW),
     "BIPOP": (ec.BIPOP(doublings=1), NARROW),
+    "NSGA2": (ec.NSGA2(10), NARROW),
+    "NSGA3": (ec.NSGA3(10, variation="de"), NARROW),
+    "SMSEMOA": (ec.SMSEMOA(10, variation="mixed"), PADDED),
 }
 
 
 def is_heavy(algorithm):
-    return algorithm.needs_derivatives or algorithm.has_own_test
+    return algorithm.needs_derivatives or algorithm.has_own_test or algorithm.is_multi_objective
 
 
 def objective(x):
@@ -69,6 +72,10 @@ def objective(x):
 def first_generations(name):
     """The members' mean, spread and best value in each generation, and the best point."""
     algorithm, space = CASES[name]
+    if algorithm.is_multi_objective:
+        options = {"algorithm": algorithm, "seed": 7, "run": 3, "max_generations": GENERATIONS}
+        front = ec.pareto(lambda x: [objective(x), objective(1 - x)], space, **options)
+        return {"float32": front.fun.tolist()}  # the precision in which it draws its steps
     budget = {"max_evals": 300, "max_generations": 40 if name == "Restart" else GENERATIONS}
     problem = ec.Problem(objective, space)
     if name == "LevenbergMarquardt":

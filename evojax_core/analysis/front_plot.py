@@ -37,7 +37,7 @@ def front(results: Any) -> Figure:
     if len({drawn.points.shape[1] for drawn in fronts}) != 1:
         raise ValueError("There must be a front to draw, and all must have the same objectives.")
     problem, n = fronts[0].problem, fronts[0].points.shape[1]
-    names = problem.get("objectives", n)
+    names: Any = problem.get("objectives", n)
     names = [f"objective {i}" for i in range(n)] if isinstance(names, int) else names
     flags = np.broadcast_to(problem.get("maximize", False), n)
     names = [plain(name) + " (maximised)" * bool(flag) for name, flag in zip(names, flags)]

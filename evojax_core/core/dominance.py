@@ -44,7 +44,7 @@ def _peeled(undominated: Callable[[Array], Array], waiting: Array, needed: Any) 
     n, total = len(waiting), jnp.sum(waiting, dtype=jnp.int32)
     spare = 0 if needed is None else jnp.maximum(total - needed, 0)
 
-    def peel(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def peel(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         front, number, _ = carry
         front = jnp.where((front == n) & undominated(front == n), number, front)
         return front, number + 1, jnp.sum(front == n, dtype=jnp.int32)

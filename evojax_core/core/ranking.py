@@ -168,7 +168,11 @@ def _ahead(keys: Sequence[Array], on_a_tie: Any) -> Array:
 
 def unsorted(items: Array, order: Array) -> Array:
     """The inverse of taking the rows `order`."""
-    return jnp.zeros_like(items).at[order].set(items, unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False)
+    return (
+        jnp.zeros_like(items)
+        .at[order]
+        .set(items, unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False)
+    )
 
 
 def _row_sums(a: Array, b: Array) -> tuple[Array, Array]:

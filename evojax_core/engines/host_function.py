@@ -192,7 +192,7 @@ class HostFunction:
             self._lists_objectives = len(values) != rows
         if is_listed and values.shape == (rows, rows) and self._lists_objectives is None:
             raise WrongResult(
-                f"There are {rows} candidates and as many objectives, so a list could be of either. "
+                f"With {rows} candidates and as many objectives, a list could be of either. "
                 "Return one array with a row for each candidate, as np.column_stack gives."
             )
         oriented = values.T if is_listed and self._lists_objectives else values

@@ -18,7 +18,7 @@ from evojax_core.core.dominance import least_before
 from evojax_core.core.platform import materialize
 from evojax_core.core.ranking import Scores, lexicographic_order, unsorted
 from evojax_core.core.tree import take
-from evojax_core.operators.directions import rays
+from evojax_core.core.directions import rays
 
 _RAYS_FOR_A_MEMBER, _FEWEST_RAYS = 16, 1024
 
@@ -79,7 +79,7 @@ def _columns(values: Array, reference: Array) -> Callable[[Array], _Cells]:
     """For rows that are sorted by the first objective, along which the columns stand."""
     n, across = len(values), lexicographic_order(values[:, 1])
     index, sides = jnp.arange(n, dtype=jnp.int32), take(values, across)
-    is_below, area = True, jnp.diff(sides[:, 1], append=reference[1:2])[:, None]
+    is_below, area = jnp.ones((1, 1), bool), jnp.diff(sides[:, 1], append=reference[1:2])[:, None]
     if values.shape[1] == 3:
         levels = take(values[:, 2], lexicographic_order(values[:, 2]))
         is_below = sides[:, 2:] <= levels

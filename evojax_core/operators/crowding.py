@@ -34,4 +34,4 @@ def _gaps(values: Array, front: Array) -> Array:
     span = take(spans.at[front].add(ends, mode="promise_in_bounds"), front)
     gaps = (jnp.roll(half, -1, axis=0) - jnp.roll(half, 1, axis=0)) / span
     gaps = jnp.where(span != 0, jnp.where(is_first | is_last, jnp.inf, gaps), 0)
-    return unsorted(sum(gaps.T), order)
+    return unsorted(gaps.sum(axis=1), order)

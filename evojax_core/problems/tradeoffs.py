@@ -17,7 +17,7 @@ from jax import Array
 from evojax_core.core.box import Box
 from evojax_core.core.indicators import is_nondominated
 from evojax_core.core.problem import Problem
-from evojax_core.operators.directions import simplex_lattice
+from evojax_core.core.directions import simplex_lattice
 from evojax_core.problems.registry import ENTRIES, Entry
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -180,7 +180,7 @@ class Job(Stepping):
         fun = np.array(self.signs, self.dtype) * survivors.scores.values
         order = lexicographic_order(jnp.where(on_front, fun[:, 0], jnp.inf))
         x, fun, on_front = take((survivors.x, fun, on_front), order)
-        return select(on_front, (x, fun), (x[:1], jnp.nan))
+        return select(on_front, x, x[:1]), jnp.where(on_front[:, None], fun, jnp.nan)
 
     def history(self, run: Run, outcome: Outcome) -> dict[str, Array]:
         """The entries by name. They end with the measured answer, if there is one."""

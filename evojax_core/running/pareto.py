@@ -201,5 +201,6 @@ def _front(
         violation=violation,
         problem=problem,
         _rows=rows,
-        **common | {"message": " ".join([common["message"], *notes])},
+        message=" ".join([common.pop("message"), *notes]),
+        **common,
     )

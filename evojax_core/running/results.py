@@ -30,8 +30,11 @@ SIDE_BY_SIDE = ", side by side"  # a CPU that rehearses the accelerator's progra
 UNFINISHED = "unfinished"  # the `stop` of a run that a folder does not have
 _STOP_NAMES = np.array([reason.name if reason else UNFINISHED for reason in Stop], object)
 _OWN_DIMS = {"x": ("coordinate",), "population": ("snapshot", "member", "coordinate")}
-_FRONT_DIMS = {"x": ("point", "coordinate"), "fun": ("point", "objective")}
-_FRONT_DIMS[FRONTS] = ("generation", "point", "objective")
+_FRONT_DIMS = {
+    "x": ("point", "coordinate"),
+    "fun": ("point", "objective"),
+    FRONTS: ("generation", "point", "objective"),
+}
 
 
 @functools.cache
@@ -96,7 +99,8 @@ def enter(table: Report, rows: np.ndarray, report: Report) -> None:
             table[name] = np.full((len(table["fun"]), *values.shape[1:]), np.nan, values.dtype)
         if values.shape[1:] != table[name].shape[1:]:  # other cells have larger populations
             table[name][rows] = np.nan
-            table[name][rows, *map(slice, values.shape[1:])] = values
+            corner: Any = rows, *map(slice, values.shape[1:])
+            table[name][corner] = values
         else:
             table[name][rows] = values
 

@@ -62,7 +62,7 @@ def load_results(path: str | os.PathLike[str]) -> Results:
             attrs = {"study": json.dumps(about)} | attrs
         if (folder / MANIFEST).exists():  # a study may be killed before it has claimed them all
             sweeps.append(assembled(folder, attrs))
-    sweeps = with_indicators(sweeps, [] if saved is None else earlier)
+    sweeps = with_indicators(sweeps, [old for old in earlier if old is not None])
     found = sweeps if "sweeps" in stored else sweeps[0]
     return found if saved is None or count_runs(found) > count_runs(saved) else saved
 

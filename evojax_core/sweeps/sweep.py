@@ -63,8 +63,8 @@ def sweep(
         **budgets: Those of `minimize`.
 
     Returns:
-        A dataset with a dimension for each key of the grid, and then "run". With several objectives,
-        `x` and `fun` hold each run's front, and "hypervolume" says how good that is.
+        A dataset with a dimension for each key of the grid, and then "run". With several
+        objectives, `x` and `fun` hold each run's front, and "hypervolume" says how good that is.
     """
     if gradient is None:
         begun = None if out is None else manifest.read_manifest(Path(out))

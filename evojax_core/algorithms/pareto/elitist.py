@@ -121,7 +121,8 @@ class _Elitist(Algorithm):
             raise ValueError(f"{type(self).__name__} needs several objectives.")
         opening = max(min(self.parents or n, n), 0 if ctx.x0 is None else len(ctx.x0))
         starts = ctx.with_x0(self.sampling(-(-opening // self.rows) * self.rows, domain, ctx.rng))
-        mixture = Mixture(*jnp.zeros((2, 2), domain.dtype), jnp.zeros(self.rows, bool))
+        zeros = jnp.zeros(2, domain.dtype)
+        mixture = Mixture(zeros, zeros, jnp.zeros(self.rows, bool))
         return Archive(
             population=jnp.resize(starts, (n, domain.dim)),
             scores=ctx.unscored(n),
