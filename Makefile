@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 # More requirements, such as JAX='jax==0.10.*' or JAX='jax[cuda13]'.
 JAX ?= jax

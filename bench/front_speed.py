@@ -16,8 +16,8 @@ import xarray  # noqa: F401  (imports are not part of anyone's first call)
 import evojax_core as ec
 from bench.fronts import pymoo_algorithm
 from bench.timing import OURS, machine, race
-from evojax_core.engines.devices import cores
 from evojax_core.core.directions import simplex_lattice
+from evojax_core.engines.devices import cores
 
 
 class Row(NamedTuple):

@@ -14,6 +14,7 @@ import jax
 
 import evojax_core as ec
 from bench import peers
+from bench.fronts import ALGORITHMS as FOR_FRONTS
 from bench.matrix import NEAREST, RESTARTS
 from bench.objectives import rosenbrock
 from bench.workload import Workload
@@ -32,8 +33,8 @@ def algorithm_for(name, work):
     return getattr(ec, name)(work.members, **like_peer if name == "ES" else {})
 
 
-def sweep(work, algorithm, cells=1, **budget):
-    problem = ec.Problem(work.fn, ec.Box(*work.bounds, work.dim))
+def sweep(work, algorithm, cells=1, problem=None, **budget):
+    problem = problem or ec.Problem(work.fn, ec.Box(*work.bounds, work.dim))
     request = Request.of(problem, budget, None, work.dtype, work.history)
     algorithm = request.adapted(algorithm)
     job = request.job(algorithm)
@@ -77,13 +78,29 @@ def show(label, program, rows, dim):
     print(f"{label:34}{figures}", flush=True)
 
 
+def fronts(dtype):
+    """Their inner loops turn once for each front, and for each round of SMS-EMOA's thinning."""
+    print(
+        f"\nJAX {jax.__version__}: 1,000 runs of 100 members\n{'':34} kernels bytes/eval      /D   waits"
+    )
+    for problem in map(ec.problems.get, ("zdt1", "dtlz2")):
+        work = Workload(rosenbrock, 1000, 100, problem.dim, GENERATIONS, dtype)
+        for name in FOR_FRONTS:
+            program = sweep(work, getattr(ec, name)(), 1, problem, max_generations=GENERATIONS)
+            show(f"{name} on {problem.name}", program, work.members, work.dim)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algorithms", nargs="+", default=[*NEAREST, *RESTARTS])
     parser.add_argument("--sizes", nargs="+", default=SIZES, metavar="RUNSxMEMBERSxD")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--no-evosax", action="store_true")
+    parser.add_argument("--only-fronts", action="store_true")
     args = parser.parse_args()
+    fronts(args.dtype)
+    if args.only_fronts:
+        return
     for size in args.sizes:
         work = Workload(rosenbrock, *map(int, size.split("x")), GENERATIONS, args.dtype)
         print(f"\nJAX {jax.__version__}: {work}\n{'':34} kernels bytes/eval      /D   waits")

@@ -12,6 +12,7 @@ import pytest
 
 import evojax_core as ec
 from evojax_core.core import random
+from evojax_core.running import edits
 from evojax_core.sweeps import experiment
 from tests.conftest import contents, output_of, spawn
 
@@ -245,6 +246,14 @@ def test_scratch_space_logs_switches_and_docstrings_are_no_edits(tmp_path):
         assert hosted(simulator, tmp_path / "state", log, runs=runs)["fun"].size == runs
     for docstring in ("", "'The first coordinate.';"):
         hosted(from_source(f"def made(x): {docstring} return x[0] + 1"), tmp_path / "text")
+
+
+def test_under_another_python_only_the_values_tell_an_edit(tmp_path, monkeypatch):
+    hosted(from_source("def made(x): return x[0] + 1"), tmp_path)
+    monkeypatch.setattr(edits, "_PYTHON", "cpython-399")
+    with pytest.raises(ec.StorageError, match="at a stored point"):
+        hosted(from_source("def made(x): return x[0] + 2"), tmp_path, runs=3)
+    assert hosted(from_source("def made(x): return 1 + x[0]"), tmp_path, runs=3)["fun"].size == 3
 
 
 def test_a_function_can_be_mended_after_a_crash(tmp_path):

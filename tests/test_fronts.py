@@ -14,11 +14,11 @@ from pymoo.util.ref_dirs import get_reference_directions
 
 import evojax_core as ec
 from evojax_core.core import dominance, indicators
+from evojax_core.core.directions import simplex_lattice
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.operators import niching
 from evojax_core.operators.contributions import contributions, thinned
 from evojax_core.operators.crowding import crowding_distance
-from evojax_core.core.directions import simplex_lattice
 from tests.conftest import jaxs_defaults
 
 

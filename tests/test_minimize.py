@@ -1,6 +1,9 @@
+import dataclasses
+import inspect
 import math
 import os
 import signal
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -211,3 +214,23 @@ def test_a_generation_shares_one_key():
     problem = ec.Problem(lambda x, key: jax.random.uniform(key), BOUNDS, noisy=True)
     history = ec.minimize(problem, algorithm=ec.SNES(), max_generations=9, history=True).history
     assert history["std_f"].max() < 1e-6 and len(np.unique(history["mean_f"])) == 10
+
+
+@pytest.mark.parametrize("marked", [lambda fn: fn, ec.host], ids=["traced", "host"])
+def test_annotations_may_name_what_is_imported_only_for_type_checking(marked):
+    def cost(x: Vector, centre: Vector):  # noqa: F821
+        return ((x - centre) ** 2).sum()
+
+    def stop(fit: Result):  # noqa: F821
+        return fit.nit == 2
+
+    assert (
+        ec.minimize(marked(cost), [(0, 1)] * 2, algorithm=ec.DE(), args=(0.5,), callback=stop).stop
+        == "callback"
+    )
+
+
+def test_the_public_signatures_can_be_read():
+    for item in map(partial(getattr, ec), ec.__all__):
+        if inspect.isfunction(item) or dataclasses.is_dataclass(item):
+            assert inspect.signature(item).parameters or issubclass(item, ec.Settings | ec.Record)

@@ -45,16 +45,16 @@ class Gaussian(Record):
         """The standard deviation of each coordinate, as a share of its width."""
         return jnp.sqrt(jnp.sum(self.factor**2, axis=-1))
 
-    def moved(self, mean: Array, domain: Domain) -> "Gaussian":
+    def moved(self, mean: Array, domain: Domain) -> Gaussian:
         return self.replace(mean=mean, centre=unfold(mean, domain))
 
-    def resized(self, sigma: Array, domain: Domain) -> "Gaussian":
+    def resized(self, sigma: Array, domain: Domain) -> Gaussian:
         """With the same shape, and this root mean square of the coordinates' deviations."""
         if sigma.shape:
             raise ValueError(f"CMA-ES takes one number for sigma; got shape {sigma.shape}.")
         return self.scaled(sigma / domain.extent / jnp.sqrt(jnp.mean(self.std**2)))
 
-    def scaled(self, ratio: Array) -> "Gaussian":
+    def scaled(self, ratio: Array) -> Gaussian:
         return self.replace(factor=self.factor * ratio)
 
 

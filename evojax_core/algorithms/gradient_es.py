@@ -26,7 +26,7 @@ class Descent(Around):
     noise_words: Array
     refined: Array | None = optional()
 
-    def moved(self, mean: Array, domain: Domain) -> "Descent":
+    def moved(self, mean: Array, domain: Domain) -> Descent:
         return self.replace(mean=mean)
 
 

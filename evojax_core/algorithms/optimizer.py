@@ -16,7 +16,7 @@ class Optimizer(Factory):
     """A factory that takes `learning_rate`, its name in optax, or a finished transformation."""
 
     @staticmethod
-    def of(setting: str, value: Any) -> "Optimizer":
+    def of(setting: str, value: Any) -> Optimizer:
         if isinstance(value, Optimizer):
             return value
         keywords = dict(value) if isinstance(value, Mapping) else {"name": value}

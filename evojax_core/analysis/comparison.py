@@ -25,7 +25,7 @@ class Comparison:
     sweeps: list[xr.Dataset] = dataclasses.field(repr=False)
 
     @staticmethod
-    def of(sweeps: list[xr.Dataset], alpha: float) -> "Comparison":
+    def of(sweeps: list[xr.Dataset], alpha: float) -> Comparison:
         runs = trials(sweeps)
         tests = pairwise_tests(runs, alpha)
         return Comparison(summarize(runs), tests, _by_class(runs, tests), runs, sweeps)

@@ -23,7 +23,7 @@ class AuxForm:
     names: tuple[str, ...] = ()  # of the leaves
 
     @staticmethod
-    def of(aux: Any) -> tuple["AuxForm", list[Array]]:
+    def of(aux: Any) -> tuple[AuxForm, list[Array]]:
         """The form of a traced objective's aux, and its leaves as arrays."""
         named, leaves = named_leaves(AUX, aux), []
         for name, leaf in named.items():
@@ -38,7 +38,7 @@ class AuxForm:
         return AuxForm(types, jax.tree.structure(aux), tuple(named)), leaves
 
     @staticmethod
-    def of_host(dtype: np.dtype) -> "AuxForm":
+    def of_host(dtype: np.dtype) -> AuxForm:
         """A program is compiled before the function is called, so it has places for any scalars."""
         return AuxForm((jax.ShapeDtypeStruct((HOST_SCALARS,), dtype),))
 

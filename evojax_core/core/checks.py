@@ -4,6 +4,7 @@ import difflib
 import inspect
 import math
 import numbers
+from annotationlib import Format
 from collections.abc import Iterable
 from typing import Any
 
@@ -64,11 +65,16 @@ def integer(name: str, value: Any, low: int = 0, high: float = math.inf) -> int:
     return whole
 
 
+def signature_of(fn: Any, follow_wrapped: bool = True) -> inspect.Signature:
+    """Also if its annotations name what is imported only for type checking."""
+    return inspect.signature(fn, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+
+
 def signature_mismatch(fn: Any, arguments: int) -> str | None:
     """Why `fn` cannot take so many positional arguments, or None if it can or does not tell."""
     try:
-        signature = inspect.signature(fn, follow_wrapped=not inspect.isfunction(fn))
-    except (TypeError, ValueError):
+        signature = signature_of(fn, follow_wrapped=not inspect.isfunction(fn))
+    except TypeError, ValueError:
         return None
     try:
         signature.bind(*range(arguments))

@@ -183,7 +183,7 @@ class Choice(Space):
     def whole(self) -> np.ndarray:
         return np.ones(1, bool)
 
-    def choices(self) -> dict[int, "Choice"]:
+    def choices(self) -> dict[int, Choice]:
         return {0: self}
 
 

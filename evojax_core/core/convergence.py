@@ -61,10 +61,10 @@ class Convergence(Record):
     converged: Array
 
     @staticmethod
-    def fresh() -> "Convergence":
+    def fresh() -> Convergence:
         return Convergence(jnp.zeros((), jnp.int32), jnp.zeros((), bool))
 
-    def update(self, members: Survivors, domain: Domain) -> "Convergence":
+    def update(self, members: Survivors, domain: Domain) -> Convergence:
         """Judge one generation's members: have they met, or have their scores stayed tied?"""
         met, close, tied = _agreement(members, domain)
         tied_for = jnp.where(tied, self.tied_for + 1, 0)

@@ -43,12 +43,12 @@ class Derivatives(Record):
         return shapes | margins | ({"jacobian": (offer.margins, dim)} if margins else {})
 
     @staticmethod
-    def blank(offer: Offer, rows: int, dim: int, dtype: Any) -> "Derivatives":
+    def blank(offer: Offer, rows: int, dim: int, dtype: Any) -> Derivatives:
         shapes = Derivatives.shapes(offer, dim).items()
         return Derivatives(**{name: jnp.zeros((rows, *shape), dtype) for name, shape in shapes})
 
     @staticmethod
-    def of_residuals(residuals: Any, slopes: Any, xp: Any) -> "Derivatives":
+    def of_residuals(residuals: Any, slopes: Any, xp: Any) -> Derivatives:
         """Of the sum of squares. `slopes` is the Jacobian with a row for each coordinate."""
         slopes = xp.where(xp.isfinite(slopes), slopes, 0)  # one bad point must not spoil the rest
         exactly = {"precision": "highest"} if xp is jnp else {}
@@ -57,7 +57,7 @@ class Derivatives(Record):
             2 * xp.einsum("...ir,...jr->...ij", slopes, slopes, **exactly),
         )
 
-    def rescaled(self, units: Array) -> "Derivatives":
+    def rescaled(self, units: Array) -> Derivatives:
         """With respect to `x / units`. Where a unit is 0 they are 0, even if they were NaN."""
 
         def times(values: Any, factors: Array) -> Any:

@@ -17,7 +17,7 @@ class Domain(Record):
     upper: Array
 
     @staticmethod
-    def of(space: Space, dtype: Any) -> "Domain":
+    def of(space: Space, dtype: Any) -> Domain:
         lower, upper = space.limits()
         return Domain(space, jnp.asarray(lower, dtype), jnp.asarray(upper, dtype))
 

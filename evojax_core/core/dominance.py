@@ -76,7 +76,7 @@ def _by_table(values: Array, copies_behind: bool) -> Callable[[Array], Array]:
         return lax.reduce(jnp.where(flags, bit, 0), jnp.uint32(0), lax.bitwise_or, [1])
 
     index = jnp.arange(n, dtype=jnp.int32)
-    no_worse, better = True, (in_words(index) < index) & copies_behind
+    no_worse, better = jnp.bool(True), (in_words(index) < index) & copies_behind
     for column in materialize(list(values.T)):
         rivals = materialize(in_words(column))
         no_worse, better = no_worse & (rivals <= column), better | (rivals < column)

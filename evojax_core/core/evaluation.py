@@ -30,7 +30,7 @@ class Evaluation(Record):
     values: Array | None = optional()
 
     @staticmethod
-    def of_several(values: Array, violation: Array | None) -> "Evaluation":
+    def of_several(values: Array, violation: Array | None) -> Evaluation:
         first = jnp.where(jnp.isfinite(values).all(axis=-1), values[..., 0], jnp.nan)
         return Evaluation(first, violation, values=values)
 

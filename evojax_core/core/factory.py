@@ -1,6 +1,5 @@
 """A function of another library, with keywords that can be swept like any other setting."""
 
-import inspect
 import numbers
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -31,7 +30,7 @@ class Factory:
         return type(self)(self.given, keywords, traced)
 
     def _default_of(self, name: str) -> Any:
-        known = inspect.signature(self.function).parameters
+        known = checks.signature_of(self.function).parameters
         if name not in known and all(each.kind != each.VAR_KEYWORD for each in known.values()):
             checks.one_of(f"setting of {self!r},", name, known)
         return known[name].default if name in known else None

@@ -26,7 +26,7 @@ class NamedBoxes(Space):
     names: tuple[str, ...] = static()
 
     @staticmethod
-    def of(given: Mapping[Any, Any], path: tuple[Any, ...] = ()) -> "NamedBoxes":
+    def of(given: Mapping[Any, Any], path: tuple[Any, ...] = ()) -> NamedBoxes:
         space = NamedBoxes(tuple(_part((*path, k), v) for k, v in given.items()), tuple(given))
         for name, part in zip(space.names, space.boxes):
             dotted = (key for key in space.names if str(key).startswith(f"{name}."))

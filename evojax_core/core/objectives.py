@@ -59,7 +59,7 @@ def checked_points(name: str, value: Any, most: int | None = None) -> np.ndarray
     """Finite objective values, with a point in each row."""
     try:
         points = np.atleast_2d(np.asarray(value, float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         points = np.zeros((0, 0))
     is_sound = points.ndim == 2 and points.size and np.isfinite(points).all()
     if not is_sound or points.shape[1] < 2 or len(points) > (most or len(points)):

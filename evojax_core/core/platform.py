@@ -12,7 +12,7 @@ import functools
 import importlib.util
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,6 @@ from jax.interpreters import ad, batching, mlir
 from evojax_core.core import varying
 from evojax_core.core.tree import select
 
-T = TypeVar("T")
 IS_REHEARSING = os.environ.get("EVOJAX_CORE_WIDE") == "1"
 
 
@@ -38,7 +37,7 @@ def can_target_accelerator() -> bool:
     return is_wide(jax.devices()[0]) or importlib.util.find_spec("jax_plugins") is not None
 
 
-def by_platform(*operands: Any, cpu: Callable[..., T], wide: Callable[..., T]) -> T:
+def by_platform[T](*operands: Any, cpu: Callable[..., T], wide: Callable[..., T]) -> T:
     """`cpu(*operands)` or `wide(*operands)`. Both are traced, so neither may draw from an `Rng`."""
     if IS_REHEARSING:
         return wide(*operands)
@@ -58,7 +57,7 @@ def primitive(
     return made
 
 
-def materialize(value: T) -> T:
+def materialize[T](value: T) -> T:
     """On a CPU, compute `value` once, where XLA would redo it inside every consumer.
 
     On an accelerator that would cost a kernel and a pass through memory, so there it does nothing.
@@ -78,7 +77,7 @@ def most_of_any_run(scalar: Any) -> Array:
     return _most.bind(jnp.asarray(scalar))
 
 
-def when(condition: Any, change: Callable[[T], T], value: T, is_costly: bool = False) -> T:
+def when[T](condition: Any, change: Callable[[T], T], value: T, is_costly: bool = False) -> T:
     """`change(value)` if `condition` holds, else `value`.
 
     This is a loop of at most one turn. Unlike `lax.cond` it updates large buffers in place, and
@@ -102,7 +101,7 @@ def when(condition: Any, change: Callable[[T], T], value: T, is_costly: bool = F
     return varying.while_loop(going, turn, (most_of_any_run(condition), jnp.int32(0), value))[2]
 
 
-def repeat(step: Callable[[T], tuple[Array, T]], value: T, most: int) -> T:
+def repeat[T](step: Callable[[T], tuple[Array, T]], value: T, most: int) -> T:
     """Apply `step` `most` times. A CPU stops once it has said, for every run, that it is done.
 
     So a step that is done must leave its value as it is.

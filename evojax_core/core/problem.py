@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import inspect
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, Self
@@ -223,7 +222,7 @@ class Problem(Settings):
     @property
     def _parameters(self) -> list[str]:
         with contextlib.suppress(TypeError, ValueError):
-            return list(inspect.signature(unmarked(self.fn)).parameters)
+            return list(checks.signature_of(unmarked(self.fn)).parameters)
         return []
 
     @property

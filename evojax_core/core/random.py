@@ -80,7 +80,7 @@ class Rng:
         a, b = (_u32(self._draws * stride % 2**32) for stride in _DRAW_STRIDES)
         return self.words[0] + a, self.words[1] + b
 
-    def fold(self, index: Any) -> "Rng":
+    def fold(self, index: Any) -> Rng:
         """An independent source for each value of the integer `index`."""
         a, b = self._next_words()
         pair = jnp.stack([a, b])

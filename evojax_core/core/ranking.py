@@ -25,11 +25,11 @@ class Scores(Evaluation):
     """Evaluations that can be ranked: their values are to be minimised, and are never NaN."""
 
     @staticmethod
-    def of(value: Array, violation: Array | None = None, active: Any = True) -> "Scores":
+    def of(value: Array, violation: Array | None = None, active: Any = True) -> Scores:
         return Scores.from_evaluation(Evaluation(value, violation), active)
 
     @staticmethod
-    def from_evaluation(evaluation: Evaluation, active: Any = True) -> "Scores":
+    def from_evaluation(evaluation: Evaluation, active: Any = True) -> Scores:
         """Scores in which padding, and every value that is not finite, is the worst possible."""
         value, violation = evaluation.value, evaluation.violation
         usable = jnp.isfinite(value) & active
@@ -44,7 +44,7 @@ class Scores(Evaluation):
         return Scores(**vars(evaluation) | ranked)
 
     @staticmethod
-    def worst(shape: Any, dtype: Any, constrained: bool, objectives: int = 1) -> "Scores":
+    def worst(shape: Any, dtype: Any, constrained: bool, objectives: int = 1) -> Scores:
         infinite = jnp.full(shape, jnp.inf, dtype)
         values = jnp.full((*infinite.shape, objectives), jnp.inf, dtype) if objectives > 1 else None
         return Scores(infinite, infinite if constrained else None, values=values)
@@ -52,10 +52,10 @@ class Scores(Evaluation):
     def __len__(self) -> int:
         return len(self.value)
 
-    def __getitem__(self, index: Any) -> "Scores":
+    def __getitem__(self, index: Any) -> Scores:
         return jax.tree.map(lambda field: field[index], self)
 
-    def only(self, mask: Array) -> "Scores":
+    def only(self, mask: Array) -> Scores:
         """These scores where `mask` holds, and the worst possible elsewhere."""
         own = jax.tree.map(lambda key: jnp.where(mask, key, jnp.inf), self.replace(values=None))
         return (
@@ -67,7 +67,7 @@ class Scores(Evaluation):
         """Finite, and within the constraints."""
         return self.value < jnp.inf if self.violation is None else self.violation == 0
 
-    def beats(self, other: "Scores") -> Array:
+    def beats(self, other: Scores) -> Array:
         """Strictly better, element by element."""
         lower = self.value < other.value
         if self.values is not None and other.values is not None:
@@ -76,7 +76,7 @@ class Scores(Evaluation):
             return lower
         return jnp.where(self.violation == other.violation, lower, self.violation < other.violation)
 
-    def no_worse(self, other: "Scores") -> Array:
+    def no_worse(self, other: Scores) -> Array:
         return ~other.beats(self)
 
     def best(self) -> Array:

@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from evojax_core.core.factory import Factory
 from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.tree import static
 
-S = TypeVar("S", bound="Settings")
 _TRUSTED = ("evojax_core", "optax")  # their module-level code reads nothing that changes
 
 
@@ -269,7 +268,7 @@ def describe(value: Any, kinds: Mapping[str, Any] | None = None) -> Any:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def stack(settings: Sequence[S]) -> S:
+def stack[S: Settings](settings: Sequence[S]) -> S:
     """Batch settings that differ only in their numbers, for `jax.vmap`. Stacks may be stacked."""
     if not settings:
         raise ValueError("stack needs at least one algorithm.")

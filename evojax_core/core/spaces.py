@@ -89,7 +89,7 @@ def as_space(space: Any) -> Space:
         return Box(space.lb, space.ub)
     try:
         lower, upper = zip(*space, strict=True)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(
             "The space must be a Box, Choice, Bits, Permutation or Unbounded, a dict of boxes and "
             f"choices, or a list with a (low, high) pair for each coordinate; got {space!r}."

@@ -48,7 +48,7 @@ class Squares(Settings):
             return
         try:
             weights = np.array(self.weights, float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TypeError(f"weights must be numbers, got {self.weights!r}.") from None
         if (bad := np.flatnonzero(~((weights >= 0) & (weights < np.inf)))).size:
             raise ValueError(

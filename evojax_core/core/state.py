@@ -49,13 +49,13 @@ class State(Record):
     source: ClassVar[Any] = None
 
     @staticmethod
-    def deferred(source: Callable[[], "State"]) -> "State":
+    def deferred(source: Callable[[], State]) -> State:
         """A state that gets its fields from `source` when one of them is first read."""
         state = object.__new__(State)
         vars(state)["source"] = source
         return state
 
-    def replace(self, **changes: Any) -> "State":
+    def replace(self, **changes: Any) -> State:
         """A copy with other fields.
 
         `mean` moves a distribution to a point in the user's structure. `sigma` gives it a new step

@@ -32,7 +32,7 @@ class _Layout:
         self.pack, self.unpack = jax.jit(self.packing.pack), jax.jit(self.packing.unpack)
         self.moves: dict[Move, tuple[Any, _Layout]] = {}
 
-    def learn(self, move: Move, numbers: Array, inputs: tuple[Any, ...]) -> tuple[Any, "_Layout"]:
+    def learn(self, move: Move, numbers: Array, inputs: tuple[Any, ...]) -> tuple[Any, _Layout]:
         """`move` on packed arrays, and the layout of its result."""
 
         def unpacked(numbers: Array, arrays: list[Array], *inputs: Any) -> tuple[Any, State]:

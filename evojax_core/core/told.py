@@ -24,7 +24,7 @@ def per_row(name: str, values: Any, state: State, objectives: int = 1) -> Any:
         values = as_numbers(values, np)
     try:
         values = values if isinstance(values, jax.Array | np.ndarray) else jnp.asarray(values)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(
             f"{name} must be an array with one number for each candidate, got a "
             f"{type(values).__name__}. Call tell(state, fitness), and add candidates= by name."

@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh
 from jax.typing import ArrayLike
-
-T = TypeVar("T")
 
 
 def static(default: Any = dataclasses.MISSING, **metadata: Any) -> Any:
@@ -94,7 +92,7 @@ def map_in_order(function: Callable[[Any], Any], tree: Any, rebuild: bool = True
     return jax.tree.unflatten(structure, mapped) if rebuild else None
 
 
-def own_copy(candidate: T) -> T:
+def own_copy[T](candidate: T) -> T:
     """A copy for one of the user's functions, which may write to its arrays and dicts."""
     if isinstance(candidate, np.ndarray):
         return candidate.copy()  # type: ignore[return-value]
@@ -105,7 +103,7 @@ def size_in_bytes(shapes: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
-def select(mask: Any, if_true: T, if_false: T) -> T:
+def select[T](mask: Any, if_true: T, if_false: T) -> T:
     """`jnp.where` over pytrees, with the mask lined up with the leading axes."""
     mask = jnp.asarray(mask)
 
@@ -115,18 +113,18 @@ def select(mask: Any, if_true: T, if_false: T) -> T:
     return jax.tree.map(choose, if_true, if_false)
 
 
-def take(tree: T, rows: Array) -> T:
+def take[T](tree: T, rows: Array) -> T:
     """Rows of every leaf. The indices must be in range: they are not checked."""
     return jax.tree.map(
         lambda leaf: leaf.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), tree
     )
 
 
-def concatenate(*trees: T) -> T:
+def concatenate[T](*trees: T) -> T:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
 
 
-def spread_over(mesh: Mesh | None, value: T) -> T:
+def spread_over[T](mesh: Mesh | None, value: T) -> T:
     """Ask the compiler to split the leading axis over all the devices of `mesh`."""
     if mesh is None:
         return value

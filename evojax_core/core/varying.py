@@ -10,12 +10,11 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import lax
 
-T = TypeVar("T")
 _axes: contextvars.ContextVar[frozenset[Any]] = contextvars.ContextVar("axes", default=frozenset())
 
 
@@ -36,7 +35,7 @@ def along(axes: frozenset[Any]) -> Iterator[None]:
         _axes.reset(token)
 
 
-def like_its_inputs(function: Callable[..., T]) -> Callable[..., T]:
+def like_its_inputs[T](function: Callable[..., T]) -> Callable[..., T]:
     """`function`, with its loops and its results varying as its arguments do."""
 
     @functools.wraps(function)
@@ -47,7 +46,7 @@ def like_its_inputs(function: Callable[..., T]) -> Callable[..., T]:
     return wrapped
 
 
-def widened(tree: T) -> T:
+def widened[T](tree: T) -> T:
     """With each array varying along all the present axes. A `ShapeDtypeStruct` becomes zeros."""
 
     def widen(leaf: Any) -> Any:
@@ -59,17 +58,17 @@ def widened(tree: T) -> T:
     return jax.tree.map(widen, tree) if axes else tree
 
 
-def while_loop(going: Callable[[T], Any], step: Callable[[T], T], carry: T) -> T:
+def while_loop[T](going: Callable[[T], Any], step: Callable[[T], T], carry: T) -> T:
     return lax.while_loop(going, lambda carry: widened(step(carry)), widened(carry))
 
 
-def fori_loop(first: Any, end: Any, step: Callable[[Any, T], T], carry: T, **options: Any) -> T:
+def fori_loop[T](first: Any, end: Any, step: Callable[[Any, T], T], carry: T, **options: Any) -> T:
     # The counter is part of JAX's carry, so it has to vary as its end does.
     first = widened(first) if axes_of(end) else first
     return lax.fori_loop(first, end, lambda i, c: widened(step(i, c)), widened(carry), **options)
 
 
-def scan(step: Callable[[T, Any], Any], carry: T, inputs: Any, **options: Any) -> tuple[T, Any]:
+def scan[T](step: Callable[[T, Any], Any], carry: T, inputs: Any, **options: Any) -> tuple[T, Any]:
     def turn(carry: T, given: Any) -> Any:
         carry, output = step(carry, given)
         return widened(carry), output

@@ -16,13 +16,13 @@ class HostAux(NamedTuple):
     scalars: dict[str, Any]  # by their names in tables
 
     @staticmethod
-    def of(aux: Any) -> "HostAux":
+    def of(aux: Any) -> HostAux:
         named = named_leaves(AUX, aux).items()
         scalars = {name: np.asarray(x).item() for name, x in named if _is_scalar(x)}
         return HostAux(own_copy(aux), scalars)  # the function may fill the same dict each time
 
     @staticmethod
-    def stored(scalars: dict[str, Any]) -> "HostAux":
+    def stored(scalars: dict[str, Any]) -> HostAux:
         """From a folder, which keeps only the scalars."""
         by_key = {name.removeprefix(f"{AUX}."): value for name, value in scalars.items()}
         return HostAux(scalars.get(AUX, by_key), scalars)
@@ -63,7 +63,7 @@ def averaged(auxes: list[Any]) -> Any:
     def mean(*leaves: Any) -> Any:
         try:
             return np.mean(leaves, axis=0)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return leaves[-1]
 
     is_alike = len(set(map(jax.tree.structure, auxes))) == 1

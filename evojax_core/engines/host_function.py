@@ -145,9 +145,7 @@ class HostFunction:
         columns = [a.tolist() if a.ndim == 1 and a.dtype.kind == "i" else a.copy() for a in arrays]
         return [self._problem.space.assemble(list(row)) for row in zip(*columns)]
 
-    def _vectorized(
-        self, call: "_Call", arrays: list[np.ndarray], differentiated: int
-    ) -> list[Any]:
+    def _vectorized(self, call: _Call, arrays: list[np.ndarray], differentiated: int) -> list[Any]:
         space, rows = self._problem.space, len(arrays[0])
         batch = space.assemble([array.copy() for array in arrays])
         values, slopes = call.result_and_slopes(batch, differentiated > 0)
@@ -177,7 +175,7 @@ class HostFunction:
 
         try:
             auxes = [row_of(aux, i) for i in range(rows)]
-        except (TypeError, IndexError):
+        except TypeError, IndexError:
             raise WrongResult(
                 "Each part of a vectorized objective's aux needs an item for each candidate."
             ) from None

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,6 @@ from evojax_core.tracing.precision import precision
 if TYPE_CHECKING:
     from evojax_core.running.job import Job
 
-T = TypeVar("T")
 _HASHED_NUMBERS = 2**16  # hashing more takes longer than learning a pace again
 # Each holds a few megabytes. Nothing else refers to one, so the memory is freed when it drops out.
 cache: Memo[Any] = Memo(80)
@@ -83,7 +82,7 @@ class Program:
             return Pace()
         return self._paces.get((digest(data), width), Pace)
 
-    def compiled(self, purpose: Hashable, device: Any, build: Callable[[], T]) -> T:
+    def compiled[T](self, purpose: Hashable, device: Any, build: Callable[[], T]) -> T:
         """`build()` in the program's precision and for `device`, once for each `purpose`."""
         # A lock for each, so that several devices compile at once.
         with self._locks.setdefault((purpose, device), threading.Lock()):

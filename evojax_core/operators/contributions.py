@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_core.core import varying
+from evojax_core.core.directions import rays
 from evojax_core.core.dominance import least_before
 from evojax_core.core.platform import materialize
 from evojax_core.core.ranking import Scores, lexicographic_order, unsorted
 from evojax_core.core.tree import take
-from evojax_core.core.directions import rays
 
 _RAYS_FOR_A_MEMBER, _FEWEST_RAYS = 16, 1024
 

@@ -20,11 +20,11 @@ class Frame(Record):
     extremes: Array  # for each objective, the point nearest to its axis
 
     @staticmethod
-    def unknown(objectives: int, dtype: np.dtype) -> "Frame":
+    def unknown(objectives: int, dtype: np.dtype) -> Frame:
         infinite = jnp.full((objectives, objectives), jnp.inf, dtype)
         return Frame(infinite[0], infinite)
 
-    def normalised(self, values: Array, counted: Array, leading: Array) -> tuple[Array, "Frame"]:
+    def normalised(self, values: Array, counted: Array, leading: Array) -> tuple[Array, Frame]:
         """The values from the ideal point, in units of the intercepts of the extremes' plane.
 
         `leading` marks the first front. No threshold here depends on an objective's units.

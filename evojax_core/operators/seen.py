@@ -14,7 +14,7 @@ class Seen(Record):
     count: Array  # of the distinct ones
 
     @staticmethod
-    def nothing(capacity: int) -> "Seen":
+    def nothing(capacity: int) -> Seen:
         return Seen(jnp.zeros(capacity, jnp.uint32), jnp.int32(0))
 
     def are_new(self, x: Array) -> Array:
@@ -23,7 +23,7 @@ class Seen(Record):
         is_copy = jnp.any(jnp.tril(marks[:, None] == marks, -1), axis=1)
         return ~is_copy & ~jnp.any(marks[:, None] == self.marks, axis=1)
 
-    def having(self, x: Array, count: Any) -> "Seen":
+    def having(self, x: Array, count: Any) -> Seen:
         """With the first `count` rows of `x`."""
         is_new, capacity = self.are_new(x) & (jnp.arange(len(x)) < count), len(self.marks)
         numbers = self.count + jnp.cumsum(is_new, dtype=jnp.int32)

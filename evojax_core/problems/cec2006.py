@@ -17,14 +17,14 @@ from jax import Array
 from evojax_core.core.box import Box
 from evojax_core.core.tree import matmul
 from evojax_core.problems.cec2006_points import BEST_POINTS
-from evojax_core.problems.registry import F, constrained
+from evojax_core.problems.registry import constrained
 
 # A box includes its bounds, so this stands for the open bound 0 < x. It is large enough that
 # values and gradients stay finite in float32.
 _ABOVE_ZERO = 1e-12
 
 
-def _cec(
+def _cec[F: Callable[..., Any]](
     box: Box, optimum: float | None, inequalities: bool = True, equalities: bool = False
 ) -> Callable[[F], F]:
     def register(model: F) -> F:

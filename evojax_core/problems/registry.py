@@ -2,15 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from evojax_core.core.box import Box
 from evojax_core.core.constraints import equality
 from evojax_core.core.problem import Problem
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Entry:
 ENTRIES: dict[str, Entry] = {}
 
 
-def benchmark(
+def benchmark[F: Callable[..., Any]](
     tags: tuple[str, str],
     bounds: Any,
     at: Any = 0.0,
@@ -53,7 +51,7 @@ def benchmark(
     return register
 
 
-def constrained(
+def constrained[F: Callable[..., Any]](
     box: Box,
     optimum: float | None,
     solutions: Any = None,

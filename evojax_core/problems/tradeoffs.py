@@ -8,24 +8,23 @@ it. Each reference point lies beyond the worst values on the front by about a te
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from evojax_core.core.box import Box
+from evojax_core.core.directions import simplex_lattice
 from evojax_core.core.indicators import is_nondominated
 from evojax_core.core.problem import Problem
-from evojax_core.core.directions import simplex_lattice
 from evojax_core.problems.registry import ENTRIES, Entry
 
-F = TypeVar("F", bound=Callable[..., Any])
 SEVERAL = "multi-objective"
 _FRONT_POINTS = 1000  # at most, in a sample of a true front
 
 
-def _zdt(
+def _zdt[F: Callable[..., Any]](
     dim: int, curve: Callable[[Any], Any], start: float = 0.0, bound: float | None = None
 ) -> Callable[[F], F]:
     """Register a function whose front is the undominated part of `curve`, from `start` to 1."""
@@ -80,7 +79,9 @@ def zdt6(x: Array) -> list[Array]:
     return [first, g - first**2 / g]
 
 
-def _dtlz(distances: int, front_of: Callable[[int], np.ndarray]) -> Callable[[F], F]:
+def _dtlz[F: Callable[..., Any]](
+    distances: int, front_of: Callable[[int], np.ndarray]
+) -> Callable[[F], F]:
     """Register a function of `x` and the number of objectives."""
 
     def register(fn: F) -> F:
@@ -166,7 +167,9 @@ def dtlz7(x: Array, objectives: int) -> list[Array]:
     return [*position, last]
 
 
-def _constrained(box: Box, names: list[str] | int, reference: list[float]) -> Callable[[F], F]:
+def _constrained[F: Callable[..., Any]](
+    box: Box, names: list[str] | int, reference: list[float]
+) -> Callable[[F], F]:
     """Register a function that returns the objectives, and constraints that hold at <= 0."""
 
     def register(model: F) -> F:

@@ -1,7 +1,7 @@
 """Computing something for the candidates of a generation, side by side or in turn."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import Array
@@ -9,10 +9,8 @@ from jax import Array
 from evojax_core.core import varying
 from evojax_core.core.platform import by_platform, can_target_accelerator, most_of_any_run
 
-T = TypeVar("T")
 
-
-def for_each(
+def for_each[T](
     compute: Callable[[Array], T], rows: Array, count: Any, blank: T, is_serial: bool
 ) -> T:
     """`compute` for at least the first `count` rows, which a CPU takes in turn if `is_serial`.
@@ -34,7 +32,7 @@ def for_each(
     return by_platform(cpu=one_by_one, wide=side_by_side)
 
 
-def in_turn(compute: Callable[[Array], T], count: Any, blank: T) -> T:
+def in_turn[T](compute: Callable[[Array], T], count: Any, blank: T) -> T:
     """`blank`, with `compute(i)` in each row `i` below `count`."""
 
     def enter(i: Array, results: T) -> T:

@@ -1,5 +1,7 @@
 """What a folder keeps of a function that no trace shows, so as to notice when it is edited."""
 
+import inspect
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from evojax_core.tracing.identity import digest
 from evojax_core.tracing.readings import summary
 
 FUNCTION = "function.json"
+_PYTHON = sys.implementation.cache_tag
 
 
 class Edits:
@@ -22,9 +25,14 @@ class Edits:
         self.doubts: list[str] | None = None
         if not (folder / FUNCTION).exists():
             return
-        stored = read_json(folder / FUNCTION)["readings"]
+        record = read_json(folder / FUNCTION)
+        stored = record["readings"]
         self.doubts = [name for name in stored if self._readings.get(name) != stored[name]]
-        if edited := [name for name in self.doubts if stored[name][1]]:
+        # Another Python compiles the same source to other instructions, which proves no edit.
+        is_recompiled = record.get("python") != _PYTHON
+        code = {each.path for each in request.readings() if inspect.isfunction(each.value)}
+        firm = [name for name in self.doubts if stored[name][1]]
+        if edited := [name for name in firm if not (is_recompiled and name in code)]:
             raise self.refusal(edited[0])
         self._readings = {name: self._readings[name] for name in stored.keys() & self._readings}
 
@@ -45,4 +53,4 @@ class Edits:
         # What changes while the function runs is its scratch space or its log.
         now = self._read()
         self._readings = {name: old for name, old in self._readings.items() if now.get(name) == old}
-        write_json(self._folder / FUNCTION, {"readings": self._readings})
+        write_json(self._folder / FUNCTION, {"python": _PYTHON, "readings": self._readings})

@@ -91,7 +91,7 @@ class Recorder(Record):
     shots: Array
 
     @staticmethod
-    def of(marks: np.ndarray, shots: np.ndarray) -> "Recorder":
+    def of(marks: np.ndarray, shots: np.ndarray) -> Recorder:
         padded = np.pad(marks, (0, -len(marks) % _ROOM), mode="edge")
         return Recorder(padded.astype(np.int32), shots.astype(np.int32))  # type: ignore[arg-type]
 

@@ -27,7 +27,7 @@ class Progress:
         self._bar: Any = None
         self._lock = threading.Lock()
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         self.add(0)
         return self
 

@@ -67,7 +67,7 @@ class Request:
         dtype: Any,
         history: Any,
         gradient: Any = True,
-    ) -> "Request":
+    ) -> Request:
         budget, history = checked_budget(problem, budgets), as_history(history)
         gradient = checked_gradient(gradient)
         return Request(problem, budget, x0, history, *trace_precisely(problem, dtype), gradient)
@@ -107,7 +107,7 @@ class Request:
                 job = job.replace(resumed=fitted(self.resumed, like))
         return job
 
-    def with_args(self, changes: dict[str, Any]) -> "Request":
+    def with_args(self, changes: dict[str, Any]) -> Request:
         """The same request with other values at these paths in the problem's `args`."""
         problem = self.problem.replace(**changes)
         objective = trace_precisely(problem, self.dtype).objective

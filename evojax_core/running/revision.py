@@ -20,6 +20,8 @@ def step_identity(job: Job, algorithm: Algorithm) -> Identity:
     def generation(job: Job, algorithm: Algorithm, key: jax.Array) -> None:
         run = job.ask(algorithm, job.begin(algorithm, key))
         told, dim = Evaluation(**vars(run.state.told)), job.space.size
+        if told.values is not None:
+            told = Evaluation(told.values, told.violation)
         if job.offer is not None:
             rows = algorithm.differentiated_rows(job.offer, dim)
             told = told.replace(derivatives=Derivatives.blank(job.offer, rows, dim, job.dtype))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -204,7 +203,7 @@ def _checked_callback(callback: Any) -> Callable[[Any], Any]:
         raise TypeError(f"callback must be a function, got {callback!r}.")
     if not (mismatch := checks.signature_mismatch(callback, 1)):
         return callback
-    if list(inspect.signature(callback).parameters) != ["intermediate_result"]:  # scipy's keyword
+    if list(checks.signature_of(callback).parameters) != ["intermediate_result"]:  # scipy's keyword
         raise TypeError(f"callback is called with the result so far alone, but {mismatch}.")
     return lambda result: callback(intermediate_result=result)
 

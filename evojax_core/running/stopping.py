@@ -40,7 +40,7 @@ class Budget(Settings):
         is_fixed = is_alone and isinstance(self.max_generations, int)
         return self.max_generations + 1 if is_fixed else None  # type: ignore[operator]
 
-    def completed(self, dim: int) -> "Budget":
+    def completed(self, dim: int) -> Budget:
         """With the defaults: a fixed number of generations runs to its end; other runs need not."""
         open_ended = self.max_generations is None
         changes: dict[str, Any] = {}
@@ -61,7 +61,7 @@ class Limits(Record):
     until_converged: bool = static()
 
     @staticmethod
-    def of(budget: Budget, problem: Problem, dtype: np.dtype) -> "Limits":
+    def of(budget: Budget, problem: Problem, dtype: np.dtype) -> Limits:
         target: Any = -np.inf
         if budget.target is not None:
             target = -budget.target if problem.maximize else budget.target

@@ -22,7 +22,7 @@ class Origin:
     def __reduce__(self) -> Any:
         return Origin, ()
 
-    def __deepcopy__(self, memo: Any) -> "Origin":
+    def __deepcopy__(self, memo: Any) -> Origin:
         return self
 
 

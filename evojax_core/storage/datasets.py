@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from evojax_core.storage.files import (
     FORMAT_VERSION,
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 RESULTS = "results.nc"
-Results: TypeAlias = "xr.Dataset | list[xr.Dataset]"
+type Results = xr.Dataset | list[xr.Dataset]
 
 
 def save_results(folder: Path, results: Results, tiles: int) -> None:

@@ -58,7 +58,7 @@ def reading(path: Path, advice: str = "") -> Iterator[None]:
     """Turns whatever a damaged file makes its parser raise into one clear error."""
     try:
         yield
-    except (StorageError, FileNotFoundError, PermissionError):
+    except StorageError, FileNotFoundError, PermissionError:
         raise
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise StorageError(f"{path} is damaged ({error}). {advice}".strip()) from error

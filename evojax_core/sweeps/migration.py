@@ -126,7 +126,7 @@ def _columns(stored: dict[str, Any]) -> dict[str, int]:
     """Where the grid's numeric settings stand among a run's numbers, as far as can be told."""
     try:
         algorithm = build("algorithm", stored["algorithm"], ALGORITHMS)
-    except (TypeError, ValueError):  # it has code of the user's
+    except TypeError, ValueError:  # it has code of the user's
         return {}
     for name in stored["grid"]:
         with contextlib.suppress(TypeError, ValueError):  # one whose default is None has no place

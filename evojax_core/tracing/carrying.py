@@ -23,7 +23,7 @@ class Carrying(Record):
     trace: Trace = static()
 
     @staticmethod
-    def of(update: Any, objective: Objective, rows: int) -> "Carrying":
+    def of(update: Any, objective: Objective, rows: int) -> Carrying:
         aux, initial = objective.aux, objective.first_carry
         assert aux is not None
 

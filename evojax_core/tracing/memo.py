@@ -2,12 +2,9 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class Memo(Generic[T]):
+class Memo[T]:
     """Keeps the `size` results that were used last."""
 
     def __init__(self, size: int) -> None:

@@ -45,7 +45,7 @@ class Outputs(NamedTuple):
     aux: Any = None  # a list of leaves
 
     @staticmethod
-    def of(flat: list[Any], form: AuxForm | None) -> "Outputs":
+    def of(flat: list[Any], form: AuxForm | None) -> Outputs:
         own = len(flat) - (0 if form is None else len(form.types))
         found = Outputs(*flat[:own]) if own != 2 else Outputs(flat[0], residuals=flat[1])
         return found if form is None else found._replace(aux=flat[own:])
@@ -82,10 +82,10 @@ class Objective(Record):
         leaves = [self.args[i] for i in self._carried]
         return None if self.carry is None else self.carry.unflatten(leaves)
 
-    def carrying(self, carry: Any) -> "Objective":
+    def carrying(self, carry: Any) -> Objective:
         return self.with_args(dict(zip(self._carried, jax.tree.leaves(carry))))
 
-    def with_args(self, values: dict[int, Any]) -> "Objective":
+    def with_args(self, values: dict[int, Any]) -> Objective:
         """With other values at these places in `args`."""
         return self.replace(args=[values.get(i, arg) for i, arg in enumerate(self.args)])
 

@@ -26,7 +26,7 @@ class Trace:
         self.identity = identify(jaxpr, jax.config.values.get("jax_threefry_partitionable"))
 
     @staticmethod
-    def of(function: Any, *inputs: Any) -> tuple["Trace", list[Any]]:
+    def of(function: Any, *inputs: Any) -> tuple[Trace, list[Any]]:
         """The trace of a call, and the arrays that it closes over, which are its first inputs."""
         closed = jax.make_jaxpr(function)(*inputs)
         # While its constants live, JAX reuses them for the NumPy arrays that they came from, even

@@ -57,7 +57,7 @@ class Bayesian(Algorithm):
     starts_proposed = 5
     why_converged = "every point of the space has been evaluated"
 
-    def suited_to(self, space: Space) -> "Bayesian":
+    def suited_to(self, space: Space) -> Bayesian:
         return self.replace(dim=space.size)
 
     @property

@@ -56,7 +56,7 @@ class CoordinateSearch(Algorithm):
     starts_proposed = 1
     why_converged = "the coordinates interact, or their lines have been searched"
 
-    def suited_to(self, space: Space) -> "CoordinateSearch":
+    def suited_to(self, space: Space) -> CoordinateSearch:
         return self.replace(dim=space.size)
 
     @property

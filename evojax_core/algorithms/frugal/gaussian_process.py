@@ -20,7 +20,7 @@ class Hyperparameters(Record):
     steepness: Array  # a running mean of their squared slopes
 
     @staticmethod
-    def usual(dim: int, dtype: np.dtype) -> "Hyperparameters":
+    def usual(dim: int, dtype: np.dtype) -> Hyperparameters:
         logs = jnp.asarray(_prior(dim)[0], dtype)
         return Hyperparameters(logs, jnp.ones_like(logs))
 

@@ -90,7 +90,7 @@ class Opening(_Wrapping, _Succession):
                 f"Opening gives no derivatives, which {type(self.algorithm).__name__} needs."
             )
 
-    def suited_to(self, space: Space) -> "Opening":
+    def suited_to(self, space: Space) -> Opening:
         return super().suited_to(space).replace(dim=space.size)
 
     @property
@@ -125,7 +125,7 @@ class Opening(_Wrapping, _Succession):
         plan, is_first = search.plan, search.searches[_MODEL].told == 0
         return jnp.where(is_first & (plan.budget <= self._model.rows), _HYPERCUBE, plan.member)
 
-    def only_in(self, phase: int) -> "Opening":
+    def only_in(self, phase: int) -> Opening:
         return self.replace(only=phase)
 
     def judges_itself(self, member: Algorithm) -> bool:

@@ -62,7 +62,7 @@ class QuasiNewton(Algorithm):
     starts_proposed = 1
     why_converged = "no step along the gradient is better"
 
-    def suited_to(self, space: Space) -> "QuasiNewton":
+    def suited_to(self, space: Space) -> QuasiNewton:
         return self.replace(reals=int(space.real().sum()))
 
     @property

@@ -27,11 +27,11 @@ class Tally(Record):
     dissents: Array  # those that have reached another optimum
 
     @staticmethod
-    def blank(ctx: Context) -> "Tally":
+    def blank(ctx: Context) -> Tally:
         zero, slack = jnp.int32(0), jnp.zeros((), ctx.domain.dtype)
         return Tally(ctx.domain.centre, ctx.unscored(1)[0], slack, jnp.bool(False), *[zero] * 5)
 
-    def counted(self, descents: Descents, ends: Array, is_far: Array, ctx: Context) -> "Tally":
+    def counted(self, descents: Descents, ends: Array, is_far: Array, ctx: Context) -> Tally:
         """After the descents that `ends` marks. Those of `is_far` began in another basin."""
         scores, is_stuck = descents.scores.only(ends), descents.status == STUCK
         has_settled = descents.status >= SETTLED

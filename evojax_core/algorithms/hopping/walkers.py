@@ -27,7 +27,7 @@ class Walkers(Record):
     stale: Array  # hops since that last fell
 
     @staticmethod
-    def scattered(n: int, ctx: Context) -> "Walkers":
+    def scattered(n: int, ctx: Context) -> Walkers:
         """At the user's start points, and then at random ones."""
         by_magnitude = _by_magnitude(n, ctx.domain.upper, ctx)
         x, unscored = ctx.with_starts(_anywhere(by_magnitude, ctx)), ctx.unscored(n)
@@ -45,7 +45,7 @@ class Walkers(Record):
 
     def hopped(
         self, is_greedy: Array, is_stuck: Array, reach: Array, temperature: Array, ctx: Context
-    ) -> tuple[Array, "Walkers"]:
+    ) -> tuple[Array, Walkers]:
         """A new start point for every walker, and the walkers on their way there.
 
         `is_stuck` says that no descent has settled at the best point, which nudges may refine.

@@ -44,7 +44,7 @@ class Descents(Record):
     status: Array
     model: Any  # the method's own
 
-    def restarted(self, mask: Any, x: Array, scale: Any, radius: Any = FIRST_RADIUS) -> "Descents":
+    def restarted(self, mask: Any, x: Array, scale: Any, radius: Any = FIRST_RADIUS) -> Descents:
         """With a new descent from `x` in the rows of `mask`. Its first step renews the model."""
         return self.replace(
             trial=select(mask, x, self.trial),

@@ -18,7 +18,7 @@ class Optima(Record):
     value: Array  # infinite in a place that is free
 
     @staticmethod
-    def none(ctx: Context) -> "Optima":
+    def none(ctx: Context) -> Optima:
         x = jnp.broadcast_to(ctx.domain.centre, (CAPACITY, ctx.domain.dim))
         return Optima(x, ctx.unscored(CAPACITY).value)
 
@@ -30,7 +30,7 @@ class Optima(Record):
     def listed(self) -> Survivors:
         return Survivors(self.x, Scores(self.value), CAPACITY)
 
-    def entered(self, x: Array, value: Array, ctx: Context) -> "Optima":
+    def entered(self, x: Array, value: Array, ctx: Context) -> Optima:
         """With the best new one of these points. Any others will be met again, if they matter."""
 
         def enter(old: Optima) -> Optima:

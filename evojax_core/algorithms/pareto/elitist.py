@@ -42,7 +42,7 @@ class Mixture(Record):
         rates = (self.succeeded + 0.5) / (self.tried + 1)
         return jnp.clip(rates[1] / rates.sum(), _LEAST_SHARE, 1 - _LEAST_SHARE)
 
-    def after(self, succeeded: Array, counted: Array) -> "Mixture":
+    def after(self, succeeded: Array, counted: Array) -> Mixture:
         kinds = jnp.stack([~self.is_differential, self.is_differential]) & counted
         kept = math.exp(-len(succeeded) / _HORIZON)
         return self.replace(

@@ -7,11 +7,11 @@ from jax import Array
 
 from evojax_core.algorithms.pareto.elitist import Archive, _Elitist, last_front
 from evojax_core.core.context import Context
+from evojax_core.core.directions import simplex_lattice
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import count, keyword
 from evojax_core.operators import niching
 from evojax_core.operators.crowding import crowding_distance
-from evojax_core.core.directions import simplex_lattice
 
 
 class NSGA2(_Elitist):

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from jax import Array
 
@@ -22,7 +22,6 @@ from evojax_core.tracing.memo import Memo
 from evojax_core.tracing.rewriting import costly, padding
 from evojax_core.tracing.traces import Trace
 
-T = TypeVar("T")
 _proofs: Memo[bool] = Memo(1024)
 
 
@@ -34,7 +33,7 @@ class Rewriting:
     small_angles: bool = False  # whether polynomials can stand in for every sine and cosine
 
     @staticmethod
-    def suited_to(trace: Trace, inputs: Sequence[Any]) -> "Rewriting":
+    def suited_to(trace: Trace, inputs: Sequence[Any]) -> Rewriting:
         """For a trace whose inputs are these arrays, or lie within these ranges."""
         if os.environ.get("EVOJAX_CORE_REWRITE") == "0":
             return Rewriting()
@@ -50,7 +49,7 @@ class Rewriting:
                 return costly.evaluate(jaxpr, inputs, self.small_angles, apply)
         return interpret(jaxpr, inputs, apply)
 
-    def while_loop(
+    def while_loop[T](
         self, going: Callable[[T], Any], step: Callable[[T], T], carry: T, row_length: int | None
     ) -> T:
         """`lax.while_loop`, with any rows of `row_length` padded to whole vector registers."""

@@ -8,7 +8,7 @@ holds junk that never reaches a real number: an operation with no rule here gets
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,6 @@ from evojax_core.core import varying
 from evojax_core.core.platform import materialize
 from evojax_core.tracing.interpreter import bind, interpret
 
-T = TypeVar("T")
 _LANES = 16
 
 _ELEMENTWISE = {
@@ -44,7 +43,7 @@ class _Padded:
     repeats: bool = False  # whether it is one column, broadcast
 
 
-def while_loop(going: Callable[[T], Any], step: Callable[[T], T], carry: T, length: int) -> T:
+def while_loop[T](going: Callable[[T], Any], step: Callable[[T], T], carry: T, length: int) -> T:
     """`lax.while_loop`, faster on the arrays whose last axis has this `length`."""
     leaves, structure = jax.tree.flatten(carry)
     is_row = [_is_rows(leaf) and leaf.shape[-1] == length for leaf in map(jax.typeof, leaves)]
