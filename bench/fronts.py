@@ -1,4 +1,4 @@
-"""The hypervolume of each algorithm's fronts beside pymoo's, after 25,000 evaluations.
+"""The hypervolume of each algorithm's fronts beside pymoo's, after as many evaluations.
 
     python -m bench.fronts [--problems zdt1 ...] [--keep pymoo.json]
 
@@ -18,6 +18,7 @@ import evojax_core as ec
 from evojax_core.core.directions import simplex_lattice
 
 EVALS, MEMBERS = 25_000, 100
+LONGER = {"dtlz3": 75_000}  # before that, none of pymoo's has any hypervolume there
 ALGORITHMS = ["NSGA2", "NSGA3", "SMSEMOA"]
 PLAIN = [*ec.problems.names("zdt"), *ec.problems.names("dtlz"), *ec.problems.names("design")]
 
@@ -67,7 +68,7 @@ def pymoo_algorithm(name, objectives, members=MEMBERS):
     return {"NSGA2": nsga2.NSGA2, "SMSEMOA": sms.SMSEMOA}[name](members)
 
 
-def pymoo_hypervolumes(problem, name, runs):
+def pymoo_hypervolumes(problem, name, runs, evals):
     from pymoo.core.problem import Problem
     from pymoo.optimize import minimize
 
@@ -88,7 +89,7 @@ def pymoo_hypervolumes(problem, name, runs):
         limits = evaluate(box.upper[None])[1].size
         wrapped = Wrapped(box.size, n, n_ieq_constr=limits, xl=box.lower, xu=box.upper)
         found = (
-            minimize(wrapped, pymoo_algorithm(name, n), ("n_eval", EVALS), seed=seed)
+            minimize(wrapped, pymoo_algorithm(name, n), ("n_eval", evals), seed=seed)
             for seed in range(runs)
         )
         # All of its last population counts, where its NSGA-III would report only some.
@@ -109,15 +110,16 @@ def main():
     print(f"{'':18}{'best of pymoo':>14}", *(f"{name:>8}" for name in args.ours))
     for label in args.problems:
         problem = HELD_OUT[label]() if label in HELD_OUT else ec.problems.get(label)
+        evals = LONGER.get(label, EVALS)
         if label not in kept:
-            kept[label] = {a: pymoo_hypervolumes(problem, a, args.runs) for a in ALGORITHMS}
+            kept[label] = {a: pymoo_hypervolumes(problem, a, args.runs, evals) for a in ALGORITHMS}
             if args.keep:
                 args.keep.write_text(json.dumps(kept))
         theirs = {name: np.median(values) for name, values in kept[label].items()}
         theirs["default"], leads = max(theirs.values()), []
         for name in args.ours:
             algorithm = None if name == "default" else getattr(ec, name)()
-            found = ec.sweep(problem, algorithm, runs=args.runs, seed=args.seed, max_evals=EVALS)
+            found = ec.sweep(problem, algorithm, runs=args.runs, seed=args.seed, max_evals=evals)
             with np.errstate(divide="ignore", invalid="ignore"):
                 leads.append(100 * (np.median(found["hypervolume"]) / theirs[name] - 1))
         print(f"{label:18}{theirs['default']:14.6g}", *(f"{x:+8.2f}" for x in leads), flush=True)

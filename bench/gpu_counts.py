@@ -22,6 +22,7 @@ from evojax_core.engines.wide import WideEngine
 from evojax_core.running.request import Request
 
 GENERATIONS, RUNS_IN_A_CELL = 200, 25
+HEADER = f"{'':34} kernels bytes/eval      /D   waits"
 SIZES = ["10000x50x10", "2500x100x30"]
 
 
@@ -80,9 +81,7 @@ def show(label, program, rows, dim):
 
 def fronts(dtype):
     """Their inner loops turn once for each front, and for each round of SMS-EMOA's thinning."""
-    print(
-        f"\nJAX {jax.__version__}: 1,000 runs of 100 members\n{'':34} kernels bytes/eval      /D   waits"
-    )
+    print(f"\nJAX {jax.__version__}: 1,000 runs of 100 members\n{HEADER}")
     for problem in map(ec.problems.get, ("zdt1", "dtlz2")):
         work = Workload(rosenbrock, 1000, 100, problem.dim, GENERATIONS, dtype)
         for name in FOR_FRONTS:
@@ -103,7 +102,7 @@ def main():
         return
     for size in args.sizes:
         work = Workload(rosenbrock, *map(int, size.split("x")), GENERATIONS, args.dtype)
-        print(f"\nJAX {jax.__version__}: {work}\n{'':34} kernels bytes/eval      /D   waits")
+        print(f"\nJAX {jax.__version__}: {work}\n{HEADER}")
         for name in args.algorithms:
             algorithm, fixed = algorithm_for(name, work), {"max_generations": GENERATIONS}
             rows = algorithm.suited_to(ec.Box(0, 1, work.dim)).rows

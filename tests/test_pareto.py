@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import moocore
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -213,6 +214,43 @@ def test_each_form_of_a_host_function_gives_the_same_front(vectorized):
     assert front.evaluations.equals(expected.evaluations) and (front.x == expected.x).all()
 
 
+def test_a_square_result_is_never_read_the_wrong_way_round():
+    options = {"algorithm": ec.NSGA2(20, offspring=3), "max_evals": 30}
+    for turn in (np.asarray, np.transpose):
+        fn = ec.host(lambda x, turn=turn: turn([three_bowls(row) for row in x]), vectorized=True)
+        front = ec.pareto(fn, BOX, **options)
+        assert np.array_equal(front.fun, list(map(three_bowls, front.x)))
+
+
+def test_a_lone_nan_is_a_failure_even_before_the_objectives_are_counted(tmp_path):
+    calls = itertools.count()
+    fn = Counted(lambda x: np.nan if next(calls) < 25 else three_bowls(x))
+    front = ec.pareto(ec.host(fn), BOX, algorithm=SMALL, max_evals=60, out=tmp_path)
+    assert len(fn.seen) == 60 and front.nfail == 25
+    assert np.array_equal(front.fun, list(map(three_bowls, front.x)))
+    assert ec.load_evaluations(tmp_path).equals(front.evaluations)
+    assert front.evaluations["fun.2"].isna().sum() == 25
+
+
+def test_labels_are_followed_and_a_useless_reference_is_pointed_out():
+    def labelled(x):
+        return pd.Series({"gain": -np.sum((x - 1) ** 2), "cost": np.sum(x**2)})
+
+    declared = {"objectives": pd.Index(["cost", "gain"]), "maximize": {"gain": True, "cost": False}}
+    reference = pd.Series({"gain": -4, "cost": 4})
+    problem = ec.Problem(ec.host(labelled), BOX, reference=reference, **declared)
+    front = ec.pareto(problem, algorithm=SMALL, max_evals=400)
+    values = np.array([two_bowls(x, np) for x in front.x])
+    assert (front.fun == values * [1, -1]).all() and "reference" not in front.message
+    assert (
+        ec.hypervolume(front, [4, -4]) == front.hypervolume == ec.hypervolume(values, [4, 4]) > 13
+    )
+    problem = problem.replace(reference=[4, 4])
+    assert "No point is better" in ec.pareto(problem, algorithm=SMALL, max_evals=40).message
+    with pytest.warns(UserWarning, match="No point is better than the reference"):
+        ec.sweep(problem, SMALL, runs=1, max_evals=40)
+
+
 def test_an_interrupted_host_sweep_resumes_and_keeps_its_reference_point(tmp_path):
     def sweep(fn, **options):
         problem = ec.Problem(ec.host(fn), BOX, objectives=3)
@@ -259,6 +297,9 @@ def test_a_comparison_finds_the_better_front_at_one_reference_point(indicator):
     assert found.tests["better"].tolist() == ["bred"] and found.classes["wins"].tolist() == [1, 0]
     assert (found.sweeps[0]["reference"] == found.sweeps[1]["reference"]).all()
     assert np.diff(found.table["hypervolume_median"]) < 0 < np.diff(found.table["igd_plus_median"])
+    for figure in (ec.plot.front(found), ec.plot.convergence(found, "evals")):
+        assert [text.get_text() for text in figure.legends[0].texts] == list(algorithms)
+    plt.close("all")
 
 
 def test_fronts_are_drawn_in_two_three_and_more_objectives():
@@ -315,7 +356,10 @@ def test_the_command_runs_reports_and_verifies(tmp_path):
         (lambda: ec.pareto(jnp.sum, BOX), "use minimize"),
         (lambda: ec.pareto(lambda x: (x[0], x), BOX), "must be one number"),
         (lambda: ec.pareto(two_bowls, BOX, objectives=3), "must return 3 values, but it gave 2"),
-        (lambda: ec.pareto(two_bowls, BOX, maximize=[True] * 3), "must return 3 values"),
+        (
+            lambda: ec.pareto(two_bowls, BOX, maximize=[True] * 3),
+            "maximize must have an item for each",
+        ),
         (lambda: ec.pareto(two_bowls, BOX, objectives=["min", "max"]), "maximize="),
         (lambda: ec.pareto(BOWLS, target=0), "one best value"),
         (lambda: BOWLS.replace(reference=[1, 2, 3]), "objectives is 2"),

@@ -62,7 +62,8 @@ def default_for_front(problem: Problem, max_evals: Any, size: int = FRONT_SIZE) 
     # Powers of two, so that most budgets share a program.
     scale = 2 ** int(math.log2(max(max_evals, 256)))
     offspring = whole_batches(min(scale // 64, size // 4), problem.marked.batch)
-    is_too_large = len(problem.signs) > 2 and size + offspring > MOST_RIVALS
+    # A `host` function may turn out to have more objectives than it seems to.
+    is_too_large = (len(problem.signs) > 2 or problem.on_host) and size + offspring > MOST_RIVALS
     return (NSGA3 if is_too_large else SMSEMOA)(
         size,
         offspring=offspring,

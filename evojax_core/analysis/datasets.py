@@ -1,6 +1,7 @@
 """Reading what a sweep's dataset says about itself."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,18 @@ def per_run(results: xr.Dataset, **more: Any) -> Any:
     frame = results[scalars].assign(more).to_dataframe(dims).reset_index()
     swept = [name for name in settings_of(results)["grid"] if name in frame and name not in dims]
     return frame[[*grid_dims(results), *swept, "run", *scalars, *more]]
+
+
+def by_label(results: Any) -> Mapping[Any, Any]:
+    """What a plot is to draw: a dict of results, a comparison on one problem, or a lone result."""
+    if hasattr(results, "sweeps") and not isinstance(results, xr.Dataset):
+        labels = [json.loads(sweep.attrs["study"])["labels"] for sweep in results.sweeps]
+        found = {label["algorithm"]: sweep for label, sweep in zip(labels, results.sweeps)}
+        if len(found) < len(labels):
+            raise ValueError("This comparison has several problems: give a dict of its .sweeps.")
+        return found
+    is_several = isinstance(results, Mapping) and not isinstance(results, xr.Dataset)
+    return results if is_several else {"": results}
 
 
 def with_history(results: Any) -> xr.Dataset:

@@ -1,6 +1,5 @@
 """Drawing fronts."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
@@ -8,7 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from evojax_core.analysis.datasets import grid_dims, has_fronts, settings_of
+from evojax_core.analysis.datasets import by_label, grid_dims, has_fronts, settings_of
 from evojax_core.analysis.figures import MAX_CURVES, TooManyCells, plain, slices_of
 from evojax_core.running.pareto import Front
 from evojax_core.running.request import described_objectives
@@ -27,10 +26,10 @@ def front(results: Any) -> Figure:
 
     Args:
         results: A result of `pareto`, a sweep, an array with a row of objectives for each point,
-            or a dict of those by label. Each cell of a sweep shows its run of median hypervolume.
+            a dict of those by label, or a comparison on one problem. Each cell of a sweep shows
+            its run of median hypervolume.
     """
-    is_several = isinstance(results, Mapping) and not isinstance(results, xr.Dataset)
-    labelled = results if is_several else {"": results}
+    labelled = by_label(results)
     fronts = [drawn for label, each in labelled.items() for drawn in _fronts(str(label), each)]
     if len(fronts) > MAX_CURVES:
         raise TooManyCells(f"That is over {MAX_CURVES} fronts: pick some with results.sel().")
@@ -42,7 +41,10 @@ def front(results: Any) -> Figure:
     flags = np.broadcast_to(problem.get("maximize", False), n)
     names = [plain(name) + " (maximised)" * bool(flag) for name, flag in zip(names, flags)]
     figure = plt.figure(figsize=(max(6.7, 1.3 * n), 4.8), layout="constrained")
-    figure.suptitle(plain(problem.get("name", "")))
+    has_runs = any("run" in getattr(each, "dims", ()) for each in labelled.values())
+    captions = ["the run of median hypervolume"] * has_runs
+    captions += ["the true front in grey"] * (problem.get("front") is not None and n < 4)
+    figure.suptitle("; ".join(filter(None, [plain(problem.get("name", "")), *captions])))
     ax = figure.add_subplot(projection="3d" if n == 3 else None)
     colours = plt.get_cmap("tab10" if len(fronts) <= 10 else "tab20")(range(len(fronts)))
     handles = (_parallel if n > 3 else _scattered)(ax, fronts, names, colours)
@@ -84,6 +86,9 @@ def _scattered(ax: Any, fronts: list[_Drawn], names: list[str], colours: Any) ->
     ax.grid(alpha=0.3)
     if len(names) == 3:
         ax.view_init(elev=25, azim=40)
+        ax.locator_params(nbins=4)
+        ax.tick_params(labelsize=8)
+        ax.xaxis.labelpad = ax.yaxis.labelpad = ax.zaxis.labelpad = 10
         ax.set_box_aspect(None, zoom=0.88)  # or else a label falls off the figure
     return [ax.scatter(*each.points.T, s=14, color=c) for each, c in zip(fronts, colours)]
 
@@ -102,7 +107,8 @@ def _parallel(ax: Any, fronts: list[_Drawn], names: list[str], colours: Any) -> 
     for i, ends in enumerate(zip(low, high)):
         ax.vlines(i, 0, 1, color="black", linewidth=0.8)
         for height, value in zip((-0.05, 1.03), ends):
-            ax.text(i, height, f"{value:.4g}", ha="center", size=9)
+            shown = value if abs(value) > 1e-9 * (ends[1] - ends[0]) else 0
+            ax.text(i, height, f"{shown:.4g}", ha="center", size=9)
     ax.set_xticks(range(len(names)), names)
     ax.set(yticks=[], ylim=(-0.08, 1.08), frame_on=False)
     return handles

@@ -1,7 +1,6 @@
 """Plots of results. Each function returns a matplotlib figure."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from evojax_core.analysis.datasets import (
+    by_label,
     grid_dims,
     has_fronts,
     headline,
@@ -92,7 +92,7 @@ def heatmap(
     # The cells of an interrupted folder have different numbers of runs.
     counts = values.count("run").values
     runs = " to ".join(map(str, sorted({min(counts[counts > 0], default=0), counts.max()})))
-    figure.colorbar(image, ax=axes, label=f"median {value} of {runs} runs")
+    figure.colorbar(image, ax=axes, label=f"median {value}{' ' if y else '\n'}of {runs} runs")
     return figure
 
 
@@ -122,7 +122,8 @@ def convergence(results: Any, x: str = "generation", value: str | None = None) -
     hypervolume.
 
     Args:
-        results: A sweep or a `minimize` result with a history, or a dict of them by label.
+        results: A sweep or a `minimize` result with a history, a dict of them by label, or a
+            comparison on one problem.
         x: "generation" or "evals".
         value: Another variable of the history to draw, such as "mean_aux.steps" or "igd_plus".
     """
@@ -143,8 +144,8 @@ def _curves_by_name(results: Any) -> xr.Dataset:
 
 def _curves(results: Any, name: str | None, x: str) -> Figure:
     checks.one_of("x", x, ["generation", "evals"])
-    is_several = isinstance(results, Mapping) and not isinstance(results, xr.Dataset)
-    sweeps = {k: _curves_by_name(v) for k, v in (results if is_several else {"": results}).items()}
+    sweeps = {label: _curves_by_name(each) for label, each in by_label(results).items()}
+    is_several = list(sweeps) != [""]
     first = next(iter(sweeps.values()))
     name = name or ("hypervolume" if has_fronts(first) else "best_f")
     checks.one_of("value", name, [str(n) for n in first if "generation" in first[n].dims])

@@ -75,6 +75,17 @@ def reference_for(points: np.ndarray, maximize: Any) -> np.ndarray:
     return signs * (worst + _MARGIN * np.where(span > 0, span, np.where(worst, abs(worst), 1)))
 
 
+def notes_on(points: np.ndarray, reference: Any, maximize: Any) -> list[str]:
+    """Why fronts that have points have no hypervolume, if that is so."""
+    points, signs = _minimised(points.reshape(-1, len(reference)), len(reference), maximize)
+    if not len(points) or (points < signs * reference).all(axis=1).any():
+        return []
+    return [
+        f"No point is better than the reference {np.asarray(reference).tolist()} in every "
+        "objective, so the hypervolume is 0. It should hold the worst values of interest."
+    ]
+
+
 def spread_subset(points: np.ndarray, size: int) -> np.ndarray:
     """Rising indices of at most `size` rows: the extremes, then each farthest from those taken."""
     if len(points) <= size:

@@ -8,6 +8,7 @@ from evojax_core.core import checks
 from evojax_core.core.evaluation import WrongResult, as_numbers
 
 MOST_OBJECTIVES = 32
+_DIRECTIONS = {"min", "max", "minimize", "maximize", "minimise", "maximise"}
 
 
 class OtherCount(WrongResult):
@@ -23,21 +24,24 @@ class OtherCount(WrongResult):
 
 def checked_objectives(name: str, value: Any) -> int | tuple[str, ...]:
     """Their number, or their names."""
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, list | tuple) and np.ndim(value) != 1:
         return checks.integer(name, value, 1, MOST_OBJECTIVES)
     if not all(isinstance(item, str) for item in value) or len(set(value)) < len(value):
         raise ValueError(f"{name} must be their number, or a different name for each; got {value}.")
-    if {item.lower()[:8] for item in value} & {
-        "min",
-        "max",
-        "minimize",
-        "maximize",
-        "minimise",
-        "maximise",
-    }:
+    if "violation" in list(value):
+        raise ValueError(f'In tables, "violation" is that of the constraints: rename it in {name}.')
+    if {item.lower() for item in value} & _DIRECTIONS:
         raise ValueError(f"{name} takes names. Give the directions as maximize=[False, True].")
     checks.integer(f"The number of names in {name}", len(value), 2, MOST_OBJECTIVES)
-    return tuple(value)
+    return tuple(map(str, value))
+
+
+def in_order(value: Any, objectives: Any) -> Any:
+    """A dict or a pandas Series whose keys are the objectives' names, as a list in their order."""
+    is_named = isinstance(objectives, tuple) and hasattr(value, "keys")
+    if is_named and set(value.keys()) == set(objectives):
+        return [value[name] for name in objectives]
+    return value
 
 
 def checked_maximize(name: str, value: Any) -> bool | tuple[bool, ...]:
@@ -69,9 +73,13 @@ def checked_points(name: str, value: Any, most: int | None = None) -> np.ndarray
 
 
 def several_numbers(result: Any, expected: int | None, xp: Any) -> Any:
-    """What an objective returned for one candidate, as a vector, of any length if none is given."""
+    """What an objective returned for one candidate, as a vector.
+
+    If no length is `expected` it may have any, and a lone NaN stays one.
+    """
     if result is None or isinstance(result, dict | str | set):
-        remedy = "Does it lack a return?" if result is None else "Return a list of the values."
+        remedy = "Return a list of the values, or a dict whose keys are the names in objectives=."
+        remedy = "Does it lack a return? For a failure, give NaN." if result is None else remedy
         raise WrongResult(
             f"The objective must return several numbers, got {type(result).__name__}. {remedy}"
         )
@@ -87,11 +95,7 @@ def several_numbers(result: Any, expected: int | None, xp: Any) -> Any:
         raise WrongResult(f"The objective must return a vector, got shape {arrays[0].shape}.")
     values = xp.concatenate([array.ravel() * 1.0 for array in arrays] or [np.zeros(0)])
     if len(values) == 1 and xp is np and not np.isfinite(values[0]):  # a failure of them all
-        if expected is None:
-            raise WrongResult(
-                "One NaN does not say how many objectives there are: give objectives=."
-            )
-        return np.repeat(values, expected)
+        return np.repeat(values, expected or 1)
     if len(values) < 2:
         raise WrongResult("The objective must return several numbers. For one, use minimize.")
     if len(values) > MOST_OBJECTIVES:

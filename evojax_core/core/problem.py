@@ -18,6 +18,7 @@ from evojax_core.core.objectives import (
     checked_objectives,
     checked_points,
     directions_of,
+    in_order,
     several_numbers,
 )
 from evojax_core.core.settings import Settings, flag
@@ -112,7 +113,7 @@ class Problem(Settings):
     args: Any = ()
     constraints: Any = static(None)
     optimum: float | None = None
-    maximize: Any = static(False, check=checked_maximize)
+    maximize: Any = static(False)
     noisy: bool = flag(False)
     name: str = static("")
     solutions: Any = None
@@ -154,12 +155,15 @@ class Problem(Settings):
         )
 
     def _check_objectives(self) -> None:
+        self._set(maximize=checked_maximize("maximize", in_order(self.maximize, self.objectives)))
         n = len(self.signs)
-        if n == 1 and isinstance(self.maximize, tuple):
-            self._set(maximize=self.maximize[0])
+        if len(set(self.signs)) == 1:  # so that both ways to write it are the same experiment
+            self._set(maximize=self.signs[0] < 0)
         for name, most in (("reference", 1), ("front", None)):
             if getattr(self, name) is not None:
-                points = checked_points(name, getattr(self, name), most)
+                given = in_order(getattr(self, name), self.objectives)
+                is_table = isinstance(given, list) and given is not getattr(self, name) and not most
+                points = checked_points(name, np.transpose(given) if is_table else given, most)
                 if points.shape[1] != n:
                     raise ValueError(
                         f"{name} has {points.shape[1]} values for a point, but objectives is {n}."
@@ -271,7 +275,7 @@ class Problem(Settings):
     def value_of(self, result: Any, xp: Any) -> Any:
         """What `fn` returned for one candidate, as the number or the vector to optimise."""
         if self.is_multi_objective:
-            return several_numbers(result, len(self.signs), xp)
+            return several_numbers(in_order(result, self.objectives), len(self.signs), xp)
         return one_number(result, xp) if self.squares is None else self.squares.total(result, xp)
 
     @property

@@ -14,7 +14,7 @@ from evojax_core.core import constraints
 from evojax_core.core.derivatives import DENSE_DIM, Offer
 from evojax_core.core.domain import Domain
 from evojax_core.core.evaluation import WrongResult, as_numbers, one_number, split_aux
-from evojax_core.core.objectives import several_numbers
+from evojax_core.core.objectives import MOST_OBJECTIVES, in_order, several_numbers
 from evojax_core.core.problem import Problem
 from evojax_core.core.space import Space
 from evojax_core.core.squares import Squares
@@ -32,9 +32,11 @@ Results = list[tuple[Any, ...] | None]
 Keep = Callable[[int, tuple[Any, ...]], None]
 
 
-def scores_of(result: tuple[Any, ...]) -> tuple[float, ...]:
-    """Its values, and then its violation."""
-    return (*result[0], result[1]) if type(result[0]) is list else result[:2]
+def scores_of(result: tuple[Any, ...], objectives: int = 1) -> tuple[float, ...]:
+    """Its values, and then its violation. A lone NaN in a list stands for all the `objectives`."""
+    if type(values := result[0]) is not list:
+        return result[:2]
+    return *(values * objectives if len(values) == 1 else values), result[1]
 
 
 class HostFunction:
@@ -45,7 +47,7 @@ class HostFunction:
         self._problem, self._dtype = problem, dtype
         # How many values it must return. None accepts any number above one, until that is known.
         self.objectives: int | None = len(problem.signs)
-        self._lists_objectives: bool | None = None  # see `_row_for_each`
+        self._is_by_objective: bool | None = None  # see `_row_for_each`
         # Each is shown every batch of candidates, with the values and violations that it has.
         self.observers: list[Callable[[list[np.ndarray], Results], None]] = []
 
@@ -118,15 +120,23 @@ class HostFunction:
             self._constraints,
             derivatives,
             self.objectives,
+            problem.objectives,
         )
         if marked.vectorized:
-            leading = bisect.bisect_left(missing, differentiated)
-            for i, result in zip(
-                missing, self._vectorized(call, [a[missing] for a in arrays], leading)
-            ):
-                results[i] = result
-                if keep is not None:
-                    keep(i, result)
+            # A square result would not show its orientation, so one candidate then goes first.
+            may_be_square = 1 < len(missing) <= MOST_OBJECTIVES and self.objectives in (
+                None,
+                len(missing),
+            )
+            is_split = may_be_square and self._is_by_objective is None
+            for rows in (missing[:1], missing[1:]) if is_split else (missing,):
+                leading = bisect.bisect_left(rows, differentiated)
+                for i, result in zip(
+                    rows, self._vectorized(call, [a[rows] for a in arrays], leading)
+                ):
+                    results[i] = result
+                    if keep is not None:
+                        keep(i, result)
             return
         candidates = self._candidates(arrays)
         if marked.executor is not None:
@@ -150,11 +160,12 @@ class HostFunction:
         batch = space.assemble([array.copy() for array in arrays])
         values, slopes = call.result_and_slopes(batch, differentiated > 0)
         values, aux = split_aux(values) if call.has_aux else (values, None)
-        if is_listed := isinstance(values, list | tuple):  # NumPy would drop the mask of an item
+        values = in_order(values, call.names)
+        if isinstance(values, list | tuple):  # NumPy would drop the mask of an item
             values = [as_numbers(value, np) for value in values]
         values = as_numbers(np.nan if values is None else values, np)
         if self.objectives != 1:
-            values = self._row_for_each(values, rows, is_listed)
+            values = self._row_for_each(values, rows)
         elif values.shape[:1] != (rows,) or (values.ndim > 1 and call.squares is None):
             shape, each = (
                 (f"({rows}, residuals)", "row") if call.squares else (f"({rows},)", "value")
@@ -184,16 +195,11 @@ class HostFunction:
             for i, x in enumerate(self._candidates(arrays))
         ]
 
-    def _row_for_each(self, values: np.ndarray, rows: int, is_listed: bool) -> np.ndarray:
-        """A list may hold the objectives, as in `return cost, weight`, or the candidates' rows."""
-        if is_listed and values.ndim == 2 and values.shape != (rows, rows):
-            self._lists_objectives = len(values) != rows
-        if is_listed and values.shape == (rows, rows) and self._lists_objectives is None:
-            raise WrongResult(
-                f"With {rows} candidates and as many objectives, a list could be of either. "
-                "Return one array with a row for each candidate, as np.column_stack gives."
-            )
-        oriented = values.T if is_listed and self._lists_objectives else values
+    def _row_for_each(self, values: np.ndarray, rows: int) -> np.ndarray:
+        """The result may have a row for each objective instead, as from `return cost, weight`."""
+        if values.ndim == 2 and values.shape != (rows, rows):
+            self._is_by_objective = len(values) != rows
+        oriented = values.T if self._is_by_objective else values
         if oriented.ndim != 2 or len(oriented) != rows:
             raise WrongResult(
                 f"A vectorized objective must return shape ({rows}, objectives), a row for each "
@@ -227,6 +233,7 @@ class _Call(NamedTuple):
     limits: HostConstraints = HostConstraints([], ())
     derivatives: HostDerivatives | None = None
     objectives: int | None = 1
+    names: Any = None  # of the objectives
 
     def __call__(self, x: Any, is_differentiated: bool) -> tuple[Any, ...]:
         # The constraints and the derivatives read `x` after the function may have written to it.
@@ -263,7 +270,9 @@ class _Call(NamedTuple):
     def _numbers(self, x: Any, result: Any, slopes: Any, is_differentiated: bool) -> Any:
         violation = self.limits.violation(x)
         if self.objectives != 1:
-            return several_numbers(result, self.objectives, np).tolist(), violation
+            return several_numbers(
+                in_order(result, self.names), self.objectives, np
+            ).tolist(), violation
         if self.squares is None and not is_differentiated:
             return result if isinstance(result, float) else float(one_number(result, np)), violation
         with np.errstate(all="ignore"):  # a residual that overflows is a failure like any other

@@ -138,13 +138,13 @@ class HostEngine(Engine):
     def _told(self, asked: _Round, results: Any) -> _Round:
         """The next round, after these results of the leading candidates, if there are any."""
         # One array, since each costs time in a call: see `_Steps.table`.
-        steps = self._steps
+        steps, objectives = self._steps, self._job.objectives
         table = np.zeros(steps.table.shape, self._job.dtype)
         scores, derivatives = steps.parts(table)
         with np.errstate(over="ignore"), self.program.scope():
             table[0] = len(results)
             if self._job.aux is None:
-                scores[: len(results)] = list(map(scores_of, results)) or 0
+                scores[: len(results)] = [scores_of(each, objectives) for each in results] or 0
             else:
                 scores[: len(results)] = list(map(self._scores, results)) or 0
             for row, result in zip(derivatives, results):

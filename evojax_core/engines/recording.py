@@ -31,8 +31,8 @@ _BYTES_OF_A_RESULT = 120
 class Trail:
     """The batches of candidates that a run has had, with their results."""
 
-    def __init__(self, size: int) -> None:
-        self._size, self._bytes = size, 0
+    def __init__(self, size: int, objectives: int) -> None:
+        self._size, self._objectives, self._bytes = size, objectives, 0
         self._batches: list[tuple[list[np.ndarray], Results]] = []
 
     def add(self, arrays: list[np.ndarray], results: Results) -> None:
@@ -56,7 +56,9 @@ class Trail:
             )
         x = np.vstack([flat_values(arrays, self._size) for arrays, _ in self._batches])
         results = [result for _, batch in self._batches for result in batch]
-        scores = np.array([scores_of(result) for result in results if result], float, ndmin=2)
+        scores = np.array(
+            [scores_of(each, self._objectives) for each in results if each], float, ndmin=2
+        )
         aux = [result[3].scalars for result in results if result and result[3:]]
         return x[[result is not None for result in results]][:n], scores[:n], aux[:n]
 
@@ -69,14 +71,15 @@ class RecordingEngine(HostEngine):
         function: HostFunction,
         log: EvaluationLog | None,
         stages: list[Stage],
-        paid: Paid | None,
+        paid: list[Paid],
     ) -> None:
         """With a log, the run has the budgets of `stages` in turn, as it had when it was stored.
 
         What was `paid` for under a wrong guess of the number of objectives is not paid for again.
         """
-        self._paid = paid
-        self.trail, self._log, self._stages = Trail(job.space.size), log, stages[1:]
+        self._paid, self._uncounted = list(paid), list[Paid]()
+        self.trail, self._log = Trail(job.space.size, job.objectives), log
+        self._stages = stages[1:]
         self._dtype = job.limits.max_evals.dtype
         if stages:
             job = job.replace(limits=job.limits.replace(max_evals=self._limit(stages[0])))
@@ -93,9 +96,8 @@ class RecordingEngine(HostEngine):
         keep = None
         if self._log is not None:
             keep = self._recall(tile, self._log)
-        if self._paid is not None:
-            self._give(tile, *self._paid)
-            self._paid = None
+        if self._paid:
+            self._give(tile, *self._paid.pop(0))
         asked = tile.carry
         arrays, asked.results = self._candidates(asked), asked.results or [None] * asked.status.size
         self.trail.add(arrays, asked.results)
@@ -105,16 +107,19 @@ class RecordingEngine(HostEngine):
             self._keep_best_aux(asked.results)
 
     def _told(self, asked: _Round, results: Any) -> _Round:
-        if self._function.objectives is None:  # the first results show whether the guess was right
-            counts = sorted({len(result[0]) for result in asked.results if result})
-            if len(counts) > 1:
-                raise WrongResult(f"The objective gave {counts[0]} values, and then {counts[-1]}.")
-            if counts[0] != self._job.objectives:
-                raise OtherCount(
-                    counts[0], self._job.objectives, (self._rows(asked), asked.results)
-                )
-            self._function.objectives = counts[0]
+        if self._function.objectives is None:
+            self._count_objectives(asked)
         return super()._told(asked, results)
+
+    def _count_objectives(self, asked: _Round) -> None:
+        """The first result that is more than a lone NaN shows whether the guess was right."""
+        self._uncounted.append((self._rows(asked).copy(), asked.results))
+        counts = sorted({len(result[0]) for result in asked.results if result} - {1})
+        if len(counts) > 1:
+            raise WrongResult(f"The objective gave {counts[0]} values, and then {counts[-1]}.")
+        if counts and counts[0] != self._job.objectives:
+            raise OtherCount(counts[0], self._job.objectives, self._uncounted)
+        self._function.objectives = counts[0] if counts else None
 
     def _keep_best_aux(self, results: Results) -> None:
         """The program sees only the scalars, so the best candidate is picked here a second time."""

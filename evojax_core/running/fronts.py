@@ -5,6 +5,7 @@ the runs that are to be compared, and another one repeats no run.
 """
 
 import json
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -35,9 +36,20 @@ def with_indicators(
             fronts = [each["fun"].values for each in datasets if _identity(each) == key]
             points = np.vstack([front.reshape(-1, front.shape[-1]) for front in fronts])
             chosen[key] = indicators.reference_for(points, _problem(dataset)["maximize"])
+    _warn_of_useless_references(datasets)
     return [
         _measured(each, _problem(each)["reference"] or chosen[_identity(each)]) for each in datasets
     ]
+
+
+def _warn_of_useless_references(datasets: list["xr.Dataset"]) -> None:
+    """All the runs would tie at 0, which looks like a finding."""
+    for dataset in datasets:
+        problem = _problem(dataset)
+        if problem["reference"] is not None and "run" in dataset.dims:
+            given = dataset["fun"].values, problem["reference"], problem["maximize"]
+            for note in indicators.notes_on(*given):
+                warnings.warn(f"{problem['name']}: {note}", stacklevel=2)
 
 
 def lacks_reference(dataset: "xr.Dataset") -> bool:

@@ -134,7 +134,8 @@ def pareto(
         objectives: Their names, for tables and plots, or their number. By default `fn` shows that.
         reference: The worst value of interest in each objective, up to which hypervolumes are
             measured. It does not steer the search.
-        size: The most points to return. A larger front is thinned evenly.
+        size: The most points to return. A larger front is thinned evenly. The default keeps at
+            least so many members, and any other algorithm its `pop_size`.
         x0: A start point, or several, such as an earlier front's `x`.
         seed: With `run`, it fixes the random numbers.
         run: The result is that of this run in any sweep with the same seed, bit for bit on a CPU.
@@ -154,10 +155,11 @@ def pareto(
     """
     solver = Solver(seed, run, device, callback, max_time, progress, out)
     size = checks.integer("size", size, 1)
-    is_guess = objectives is None and not isinstance(fn, Problem)
+    is_guess, lengths = objectives is None and not isinstance(fn, Problem), {}
     if is_guess:
-        lengths = [len(given) for given in (maximize, reference) if np.ndim(given) == 1]  # type: ignore[arg-type]
-        objectives, is_guess = (lengths or [2])[0], not lengths
+        listed: dict[str, Any] = {"maximize": maximize, "reference": reference}
+        lengths = {name: len(given) for name, given in listed.items() if np.ndim(given) == 1}
+        objectives, is_guess = next(iter(lengths.values()), 2), not lengths
     declared = {"maximize": maximize, "objectives": objectives, "reference": reference}
     problem = problem_of("pareto", fn, as_long_as(x0, bounds), args, constraints, declared)
     if not problem.is_multi_objective:
@@ -176,6 +178,11 @@ def pareto(
     try:
         return solved(problem, is_guess)
     except OtherCount as shown:
+        if lengths:
+            raise ValueError(
+                f"{' and '.join(lengths)} must have an item for each objective, but there are "
+                f"{shown.expected} and the function gave {shown.found} values."
+            ) from None
         # A `host` function that changes its count in mid-run has no `paid`, and is at fault.
         if not is_guess or (problem.on_host and shown.paid is None):
             raise
@@ -194,6 +201,8 @@ def _front(
         notes = ["No point was found at which all the objectives are finite.", *notes]
     elif not len(fun):
         notes = [f"No feasible point was found: the violation is {violation:.3g}.", *notes]
+    elif problem.reference is not None:
+        notes = [*indicators.notes_on(fun, problem.reference, problem.maximize), *notes]
     return Front(
         x=problem.space.restore_rows(rows),
         fun=fun[chosen],

@@ -138,7 +138,8 @@ class Request:
         if algorithm is None:
             algorithm = default_algorithm(self.problem, self.budget.max_evals)
         if not isinstance(algorithm, Algorithm):
-            raise TypeError(f"algorithm must be an instance such as DE(), got {algorithm!r}.")
+            example = "NSGA2()" if self.problem.is_multi_objective else "DE()"
+            raise TypeError(f"algorithm must be an instance such as {example}, got {algorithm!r}.")
         algorithm.check_objectives(len(self.problem.signs))
         return algorithm.suited_to(self.problem.space)
 
@@ -256,16 +257,14 @@ def checked_budget(problem: Any, budgets: dict[str, Any]) -> Budget:
     problem.bound_constraints()
     for name in budgets.keys() & _SCIPYS_KEYWORDS:
         raise TypeError(f"scipy's {name} is {_SCIPYS_KEYWORDS[name]} here. See docs/migrating.md.")
-    budget = Budget(**budgets)
     for name in ("target", "stall", "until_converged") if problem.is_multi_objective else ():
-        if (rule := getattr(budget, name)) is not None and rule is not False:
+        if (rule := budgets.get(name)) is not None and rule is not False:
             raise ValueError(
                 f"{name} goes by one best value, which a front does not have. Give max_evals or "
                 "max_generations, or stop pareto from a callback."
             )
-    if problem.is_multi_objective:
-        budget = budget.replace(until_converged=False)
-    budget = budget.completed(problem.dim)
+    fixed = {"until_converged": False} if problem.is_multi_objective else {}
+    budget = Budget(**budgets | fixed).completed(problem.dim)
     if problem.varies and isinstance(budget.max_evals, int) and budget.max_evals < 2:
         raise ValueError("max_evals must be at least 2 for a problem with noise or a carry.")
     return budget

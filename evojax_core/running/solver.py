@@ -77,7 +77,7 @@ class Solver:
         algorithm: Any,
         default: Callable[[Problem, Any], Algorithm],
         make: MakeResult,
-        paid: Paid | None = None,
+        paid: list[Paid] | None = None,
     ) -> Any:
         """`default` gives the algorithm if there is none, for the problem and its `max_evals`."""
         folder = self._out and RunFolder(self._out, request, algorithm, default, self._key)
@@ -88,13 +88,13 @@ class Solver:
         algorithm = request.chosen(algorithm)
         try:
             with placed(self._device, [suits_accelerator(request, algorithm, runs=1)]):
-                return self._driven(request, algorithm, folder, make, paid)
+                return self._driven(request, algorithm, folder, make, paid or [])
         finally:
             if folder:
                 folder.close()
 
     def _engine(
-        self, request: Request, adapted: Algorithm, folder: Any, paid: Paid | None
+        self, request: Request, adapted: Algorithm, folder: Any, paid: list[Paid]
     ) -> Engine:
         job = request.job(adapted)
         if not request.problem.on_host:
@@ -109,7 +109,7 @@ class Solver:
         algorithm: Algorithm,
         folder: Any,
         make: MakeResult,
-        paid: Paid | None,
+        paid: list[Paid],
     ) -> Any:
         adapted, halt, callback = request.adapted(algorithm), self._halt, self._callback
         engine = self._engine(request, adapted, folder, paid)
@@ -211,13 +211,13 @@ def _checked_callback(callback: Any) -> Callable[[Any], Any]:
 def problem_of(
     driver: str, fn: Any, bounds: Any, args: Any, constraints: Any, declared: dict[str, Any]
 ) -> Problem:
-    """`fn` if it is a problem already. `declared` are more fields, unset if None or False."""
+    """`fn` if it is a problem already. `declared` are more fields, which are unset if false."""
     if not isinstance(fn, Problem):
         if bounds is None:
             raise TypeError(f"{driver} needs bounds: a list of (low, high) pairs, or a space.")
         return Problem(fn, bounds, args, constraints, **declared)
     has_args = not (isinstance(args, tuple) and not args)
-    is_declared = any(value is not None and value is not False for value in declared.values())
+    is_declared = any(np.ndim(value) or value for value in declared.values())
     if bounds is not None or has_args or constraints is not None or is_declared:
         *names, last = "bounds", "args", "constraints", *declared
         raise TypeError(

@@ -108,7 +108,7 @@ class EvaluationLog:
 
 
 def load_evaluations(path: str | os.PathLike[str]) -> "pd.DataFrame":
-    """The evaluations that `minimize(out=path)` has stored so far, as in `fit.evaluations`.
+    """The evaluations that `minimize` or `pareto` has stored so far, as in `fit.evaluations`.
 
     Args:
         path: The folder. Its run may be finished, interrupted or still going.
@@ -118,11 +118,14 @@ def load_evaluations(path: str | os.PathLike[str]) -> "pd.DataFrame":
     """
     stored = read_manifest(Path(path))
     if stored is None or "columns" not in stored:
-        raise FileNotFoundError(f"minimize(out=...) has stored no evaluations in {path}.")
+        raise FileNotFoundError(f"Neither minimize nor pareto has stored evaluations in {path}.")
     columns, entries = Columns(**stored["columns"]), EvaluationLog(Path(path)).entries
     in_order = sorted(entries, key=lambda key: key if isinstance(key, int) else np.inf)
     x = np.array([entries[key]["x"] for key in in_order], float).reshape(-1, len(columns.names))
-    rows = [np.append(entries[key]["fun"], entries[key]["violation"]) for key in in_order]
-    scores = np.array(rows) if rows else np.zeros((0, 1 + len(columns.objectives or ["fun"])))
+    # A lone NaN from before the number of objectives was known stands for all of them.
+    funs = [entries[key]["fun"] for key in in_order]
+    scores = np.zeros((len(funs), 1 + max([len(columns.objectives or ()), 1, *map(np.size, funs)])))
+    for row, key in zip(scores, in_order):
+        row[:-1], row[-1] = entries[key]["fun"], entries[key]["violation"]
     aux = [entries[key].get("aux", {}) for key in in_order]
     return columns.table(x, scores, aux)
