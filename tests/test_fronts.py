@@ -50,25 +50,28 @@ def on_a_sphere(n, objectives, seed):
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
-@pytest.mark.parametrize(("n", "objectives"), [(70, 2), (64, 3), (500, 2), (45, 5)])
+@pytest.mark.parametrize(("n", "objectives"), [(70, 2), (64, 3), (500, 2), (45, 5), (400, 4)])
 def test_fronts_and_crowding_are_those_of_pymoo_and_moocore(n, objectives):
     @jax.jit
     def ours(values, violation):
         scores = scores_of(values, violation)
-        behind = dominance.fronts(scores, copies_behind=True)
+        behind = dominance.fronts(scores)
         crowding = crowding_distance(scores.values, behind)
         order = dominance.ranked(scores, behind, -crowding)
-        return dominance.fronts(scores), behind, crowding, order, dominance.fronts(scores, 10)
+        return behind, crowding, order, dominance.fronts(scores, 10)
 
     for values, violation, feasible in awkward_sets(n, objectives):
-        front, behind, crowding, order, partial = map(np.asarray, ours(values, violation))
-        sound = values[feasible]
-        assert (front[feasible] == NonDominatedSorting().do(sound, return_rank=True)[1]).all()
-        assert (front[feasible] == moocore.pareto_rank(sound)).all()
-        assert (front[~feasible] == n + 1).all()
-        last = np.sort(front)[9]
-        assert (partial[feasible] == np.where(front <= last, front, n)[feasible]).all()
+        # Without copies, the fronts are the textbook's.
+        is_first = np.isin(range(n), np.unique(values + 0.0, axis=0, return_index=True)[1])
+        distinct = feasible & is_first
+        front = np.asarray(ours(values, np.where(is_first, violation, 1))[0])[distinct]
+        assert (front == NonDominatedSorting().do(values[distinct], return_rank=True)[1]).all()
+        assert (front == moocore.pareto_rank(values[distinct])).all()
 
+        behind, crowding, order, partial = map(np.asarray, ours(values, violation))
+        assert (behind[~feasible] == n + 1).all()
+        last = np.sort(behind)[9]
+        assert (partial[feasible] == np.where(behind <= last, behind, n)[feasible]).all()
         left = np.flatnonzero(feasible)
         for number in range(behind[feasible].max() + 1):
             members = np.flatnonzero(behind == number)
@@ -86,7 +89,8 @@ def test_fronts_and_crowding_are_those_of_pymoo_and_moocore(n, objectives):
 
 def test_one_candidate_beats_another_if_it_dominates_it():
     values, violation, _ = next(awkward_sets(40, 3))
-    scores = scores_of(values, violation)
+    first = np.unique(values + 0.0, axis=0, return_index=True)[1]
+    scores = scores_of(values[first], violation[first])
     beaten = np.asarray(jax.vmap(lambda one: one.beats(scores))(scores)).any(axis=0)
     assert (~beaten == (dominance.fronts(scores) == 0)).all()
 
@@ -98,7 +102,8 @@ def test_contributions_are_those_of_moocore(objectives):
     @jax.jit
     def ours(values, violation):
         scores = scores_of(values, violation)
-        return contributions(scores.values, dominance.fronts(scores) == 0, reference)
+        is_beaten = jax.vmap(lambda one: one.beats(scores))(scores).any(axis=0)
+        return contributions(scores.values, scores.feasible & ~is_beaten, reference)
 
     for seed, (values, violation, feasible) in enumerate(awkward_sets(60, objectives)):
         if seed % 2:  # a long front, with the same flaws

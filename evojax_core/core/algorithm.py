@@ -107,7 +107,7 @@ class Algorithm(Settings):
         """With several objectives, which survivors are feasible, undominated and no copies."""
         survivors = self.survivors(search)
         assert survivors is not None, "An algorithm for several objectives needs survivors."
-        return dominance.fronts(survivors.scores.only(survivors.active), 1, True) == 0
+        return dominance.fronts(survivors.scores.only(survivors.active), needed=1) == 0
 
     def check_objectives(self, objectives: int) -> None:
         name = type(self).__name__

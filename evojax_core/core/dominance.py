@@ -8,35 +8,32 @@ from jax import Array, lax
 
 from evojax_core.core import varying
 from evojax_core.core.platform import materialize
-from evojax_core.core.ranking import Scores, lexicographic_order, unsorted
+from evojax_core.core.ranking import Scores, lexicographic_order, places, unsorted
 from evojax_core.core.tree import take
 
 _WORD = 32  # rivals in one word of the table of who dominates whom
 
 
-def fronts(scores: Scores, needed: Any = None, copies_behind: bool = False) -> Array:
+def fronts(scores: Scores, needed: Any = None) -> Array:
     """Each feasible member's front: 0 if none dominates it, 1 if only those do, and so on.
+
+    A member counts as dominated by an earlier one with the same values. Otherwise the copies of a
+    few points could fill a population.
 
     Args:
         scores: Those of n members, with `values`.
         needed: Sorting ends once so many members have a front.
-        copies_behind: Whether a member counts as dominated by an earlier one with the same values.
-            Otherwise the copies of a few points can fill a population.
 
     Returns:
         The fronts. A feasible member that was not needed gets n, and any other n + 1.
     """
-    values, n = scores.values, len(scores)
+    values = scores.values
     assert values is not None
-    if values.shape[1] > 2 or not copies_behind:
-        front = _peeled(_by_table(values, copies_behind), scores.feasible, needed)
-    else:
-        # In this order, a member is undominated if it sets a record in the second objective.
-        order = lexicographic_order(values[:, 0], values[:, 1])
-        second = materialize(take(values[:, 1], order))
-        front = _peeled(_by_records(second), take(scores.feasible, order), needed)
-        front = unsorted(front, order)
-    return jnp.where(scores.feasible, front, n + 1)
+    # In this order, only an earlier member can dominate, and the first objective is settled.
+    order = lexicographic_order(*values.T)
+    others = [materialize(take(column, order)) for column in values.T[1:]]
+    undominated = _by_records(*others) if len(others) == 1 else _by_table(others)
+    return unsorted(_peeled(undominated, take(scores.feasible, order), needed), order)
 
 
 def _peeled(undominated: Callable[[Array], Array], waiting: Array, needed: Any) -> Array:
@@ -54,6 +51,8 @@ def _peeled(undominated: Callable[[Array], Array], waiting: Array, needed: Any) 
 
 
 def _by_records(second: Array) -> Callable[[Array], Array]:
+    """With two objectives, a member is undominated if it sets a record in the second."""
+
     def undominated(waiting: Array) -> Array:
         return second < least_before(jnp.where(waiting, second, jnp.inf), jnp.inf)
 
@@ -65,9 +64,9 @@ def least_before(items: Array, most: Any) -> Array:
     return jnp.concatenate([jnp.full_like(items[:1], most), lax.cummin(items, 0)[:-1]])
 
 
-def _by_table(values: Array, copies_behind: bool) -> Callable[[Array], Array]:
+def _by_table(others: list[Array]) -> Callable[[Array], Array]:
     """A bit for each pair of members, so that 20,000 of them take 50 MB."""
-    n, bit = len(values), jnp.uint32(1) << jnp.arange(_WORD, dtype=jnp.uint32)[:, None]
+    n, bit = len(others[0]), jnp.uint32(1) << jnp.arange(_WORD, dtype=jnp.uint32)[:, None]
 
     def in_words(column: Array) -> Array:
         return jnp.pad(column, (0, -n % _WORD)).reshape(-1, _WORD, 1)
@@ -76,11 +75,11 @@ def _by_table(values: Array, copies_behind: bool) -> Callable[[Array], Array]:
         return lax.reduce(jnp.where(flags, bit, 0), jnp.uint32(0), lax.bitwise_or, [1])
 
     index = jnp.arange(n, dtype=jnp.int32)
-    no_worse, better = jnp.bool(True), (in_words(index) < index) & copies_behind
-    for column in materialize(list(values.T)):
-        rivals = materialize(in_words(column))
-        no_worse, better = no_worse & (rivals <= column), better | (rivals < column)
-    table = materialize(packed(no_worse & better))
+    dominates = in_words(index) < index
+    # Places are half as wide as float64 values, and among equal values the earlier comes first.
+    for place in map(materialize, map(places, others)):
+        dominates &= materialize(in_words(place)) < place
+    table = materialize(packed(dominates))
 
     def undominated(waiting: Array) -> Array:
         rivals = table & materialize(packed(in_words(waiting)))

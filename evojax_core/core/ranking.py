@@ -140,13 +140,28 @@ class Scores(Evaluation):
 def lexicographic_order(*keys: Array) -> Array:
     """Indices that sort by the first of `keys`, then by the next. Ties keep their order."""
     if len(keys[0]) > 2 * _ALL_PAIRS_LIMIT:
-        return _sorted(keys)
+        return by_platform(keys, cpu=_sorted_key_by_key, wide=_sorted)
     return unsorted(jnp.arange(len(keys[0]), dtype=jnp.int32), _counted_ranks(keys))
+
+
+def places(key: Array) -> Array:
+    """Each item's place in `lexicographic_order`."""
+    if len(key) > 2 * _ALL_PAIRS_LIMIT:
+        return unsorted(jnp.arange(len(key), dtype=jnp.int32), _sorted([key]))
+    return _counted_ranks([key])
 
 
 def _sorted(keys: Sequence[Array]) -> Array:
     index = jnp.arange(len(keys[0]), dtype=jnp.int32)
     return lax.sort((*map(_ordinal, keys), index), num_keys=len(keys), is_stable=True)[-1]
+
+
+def _sorted_key_by_key(keys: Sequence[Array]) -> Array:
+    """From the last key to the first: see `Scores._sorted_in_turn`."""
+    order = _sorted(keys[-1:])
+    for key in reversed(keys[:-1]):
+        order = take(order, _sorted([take(key, order)]))
+    return order
 
 
 def _counted_ranks(keys: Sequence[Array]) -> Array:

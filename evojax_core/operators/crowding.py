@@ -14,7 +14,7 @@ def crowding_distance(values: Array, front: Array) -> Array:
     """The mean over the objectives of the gap between a member's two neighbours on its front.
 
     Each gap is a share of the front's range. It is infinite at either end, and 0 in an objective
-    in which the front does not vary. `front` is from `dominance.fronts`, with copies behind.
+    in which the front does not vary. `front` is from `dominance.fronts`, so has no copies.
     """
     objectives = values.shape[1]
     if objectives == 2:  # along a front one rises as the other falls, so they share their order

@@ -184,7 +184,7 @@ class _Elitist(Algorithm):
 
     def update(self, search: Archive, x: Array, scores: Scores, ctx: Context) -> Archive:
         n, rivals = self.pop_size, materialize(concatenate(search.scores, scores))
-        front = dominance.fronts(rivals, needed=n, copies_behind=True)
+        front = dominance.fronts(rivals, needed=n)
         merit, frame = self.merit(rivals, front, search.frame, ctx)
         kept = materialize(dominance.ranked(rivals, front, merit)[:n])
         if search.mixture is not None:
