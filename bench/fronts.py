@@ -19,6 +19,8 @@ from evojax_core.core.directions import simplex_lattice
 
 EVALS, MEMBERS = 25_000, 100
 LONGER = {"dtlz3": 75_000}  # before that, none of pymoo's has any hypervolume there
+# On these, runs differ by several percent, so a median takes more of them.
+ERRATIC = dict.fromkeys(["zdt4", "osy", "stiff_welded_beam"], 41)
 ALGORITHMS = ["NSGA2", "NSGA3", "SMSEMOA"]
 PLAIN = [*ec.problems.names("zdt"), *ec.problems.names("dtlz"), *ec.problems.names("design")]
 
@@ -110,16 +112,16 @@ def main():
     print(f"{'':18}{'best of pymoo':>14}", *(f"{name:>8}" for name in args.ours))
     for label in args.problems:
         problem = HELD_OUT[label]() if label in HELD_OUT else ec.problems.get(label)
-        evals = LONGER.get(label, EVALS)
+        evals, runs = LONGER.get(label, EVALS), ERRATIC.get(label, args.runs)
         if label not in kept:
-            kept[label] = {a: pymoo_hypervolumes(problem, a, args.runs, evals) for a in ALGORITHMS}
+            kept[label] = {a: pymoo_hypervolumes(problem, a, runs, evals) for a in ALGORITHMS}
             if args.keep:
                 args.keep.write_text(json.dumps(kept))
         theirs = {name: np.median(values) for name, values in kept[label].items()}
         theirs["default"], leads = max(theirs.values()), []
         for name in args.ours:
             algorithm = None if name == "default" else getattr(ec, name)()
-            found = ec.sweep(problem, algorithm, runs=args.runs, seed=args.seed, max_evals=evals)
+            found = ec.sweep(problem, algorithm, runs=runs, seed=args.seed, max_evals=evals)
             with np.errstate(divide="ignore", invalid="ignore"):
                 leads.append(100 * (np.median(found["hypervolume"]) / theirs[name] - 1))
         print(f"{label:18}{theirs['default']:14.6g}", *(f"{x:+8.2f}" for x in leads), flush=True)

@@ -29,8 +29,19 @@ def midpoint(x: Array, parent: Array, domain: Domain, rng: Rng) -> Array:
     return _outside(x, domain, parent + (domain.clip(x) - parent) / 2)
 
 
+def approach(x: Array, parent: Array, domain: Domain, rng: Rng) -> Array:
+    """Three quarters of the way from the parent to the bound that was crossed."""
+    return _outside(x, domain, parent + (domain.clip(x) - parent) * 0.75)
+
+
 def _outside(x: Array, domain: Domain, repaired: Array) -> Array:
     return jnp.where((x < domain.lower) | (x > domain.upper), repaired, x)
 
 
-REPAIRS = {"clip": clip, "reflect": reflect, "redraw": redraw, "midpoint": midpoint}
+REPAIRS = {
+    "clip": clip,
+    "reflect": reflect,
+    "redraw": redraw,
+    "midpoint": midpoint,
+    "approach": approach,
+}

@@ -64,7 +64,7 @@ class Archive(Record):
 
 
 class _Elitist(Algorithm):
-    """A subclass says how to choose among the members of a front, and who gets to breed."""
+    """A subclass says how to choose among the members of a front."""
 
     pop_size: int = count(100, low=2)
     offspring: int | None = keyword(count(None))
@@ -73,12 +73,12 @@ class _Elitist(Algorithm):
     crossover_rate: float = keyword(number(0.9, 0, 1))
     gene_rate: float | None = keyword(number(None, 0, 1))
     mutation: Any = keyword(part(None, MUTATIONS))
-    mutation_rate: float = keyword(number(1.0, 0, 1))
+    mutation_rate: float = keyword(number(0.9, 0, 1))
     F: float = keyword(number(0.5, 0, 2))
     CR: float = keyword(number(0.9, 0, 1))
     parents: int | None = keyword(count(None, low=2))
     memory: int = keyword(count(0, low=0))
-    repair: Any = keyword(part("clip", REPAIRS))
+    repair: Any = keyword(part("approach", REPAIRS))
     sampling: Any = keyword(part("uniform", SAMPLINGS))
 
     space_kinds = tuple(SUITED)
@@ -95,8 +95,8 @@ class _Elitist(Algorithm):
         return None
 
     def standing(self, search: Archive) -> Scores:
-        """What decides a tournament between two members."""
-        raise NotImplementedError
+        """What decides a tournament between two members. By default it is their order."""
+        return Scores(jnp.arange(self.pop_size, dtype=jnp.int32))
 
     @property
     def rows(self) -> int:
@@ -172,9 +172,10 @@ class _Elitist(Algorithm):
             children = select(is_differential, differential(parent), genetic(parent))
         else:
             children = (differential if self.variation == "de" else genetic)(parent)
-        is_mutated = materialize(rng.bernoulli(self.mutation_rate, n))
-        children = select(is_mutated, self.mutation(children, ctx), children)
-        return self.repair(children, parent, ctx.domain, rng)
+        # Each step is repaired from where it began, as Deb's operators keep within the bounds.
+        children = self.repair(children, parent, ctx.domain, rng)
+        mutants = self.repair(self.mutation(children, ctx), children, ctx.domain, rng)
+        return select(materialize(rng.bernoulli(self.mutation_rate, n)), mutants, children)
 
     def _pool(self, search: Archive) -> Any:
         """How many of the best members may breed."""

@@ -1,6 +1,6 @@
 """The non-dominated sorting genetic algorithms of Deb and his colleagues."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,9 +9,12 @@ from evojax_core.algorithms.pareto.elitist import Archive, _Elitist, last_front
 from evojax_core.core.context import Context
 from evojax_core.core.directions import simplex_lattice
 from evojax_core.core.ranking import Scores
-from evojax_core.core.settings import count, keyword
+from evojax_core.core.settings import count, keyword, number, part
+from evojax_core.core.space import Space
 from evojax_core.operators import niching
+from evojax_core.operators.crossover import SBX
 from evojax_core.operators.crowding import crowding_distance
+from evojax_core.operators.repair import REPAIRS
 
 
 class NSGA2(_Elitist):
@@ -37,7 +40,8 @@ class NSGA2(_Elitist):
         parents: If given, only the first front breeds, or so many of the best while it has fewer,
             and the run opens with only so many random points. That suits a small budget.
         memory: Children avoid so many of the latest points, which pays if evaluations are dear.
-        repair: What happens to a coordinate that leaves the box, as in `DE`.
+        repair: What happens to a coordinate that leaves the box: one of `DE`'s rules. By default it
+            goes three quarters of the way to the bound, so that members do not pile up there.
         sampling: "uniform" or "latin", for the first points.
     """
 
@@ -45,16 +49,13 @@ class NSGA2(_Elitist):
         assert scores.values is not None
         return -crowding_distance(scores.values, front), None
 
-    def standing(self, search: Archive) -> Scores:
-        """The members are in the order of the paper's crowded comparison already."""
-        return Scores(jnp.arange(self.pop_size, dtype=jnp.int32))
-
 
 class NSGA3(_Elitist):
     """NSGA-III (Deb and Jain 2014), which suits three objectives or more.
 
     It is NSGA-II, but the last places go to members near reference directions that have few.
-    Parents are drawn at random, except that less violation wins (Jain and Deb 2014).
+    Parents are drawn at random, except that less violation wins (Jain and Deb 2014). As in
+    the paper, every child is crossed, and SBX has an `eta` of 30. The default `repair` is "clip".
 
     Args:
         directions: At most so many, and by default `pop_size`. They are the finest even lattice
@@ -63,6 +64,14 @@ class NSGA3(_Elitist):
     """
 
     directions: int | None = keyword(count(None, low=2))
+    crossover_rate: float = keyword(number(1.0, 0, 1))
+    # Points just short of a bound would all be undominated, and take the places of better ones.
+    repair: Any = keyword(part("clip", REPAIRS))
+
+    def suited_to(self, space: Space) -> Self:
+        if self.crossover is None and space.kind in ("box", "unbounded"):
+            return self.replace(crossover=SBX(eta=30.0)).suited_to(space)
+        return super().suited_to(space)
 
     def first_frame(self, ctx: Context) -> niching.Frame:
         return niching.Frame.unknown(ctx.objectives, ctx.domain.dtype)

@@ -3,11 +3,12 @@
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.algorithms.pareto.elitist import Archive, _Elitist, last_front
+from evojax_core.algorithms.pareto.elitist import _Elitist, last_front
 from evojax_core.core.context import Context
 from evojax_core.core.ranking import Scores
 from evojax_core.core.settings import keyword, positive
 from evojax_core.operators.contributions import thinned
+from evojax_core.operators.crowding import crowding_distance
 
 MOST_RIVALS = 2000  # with three objectives or more, whose cells grow with the square of this
 
@@ -17,7 +18,8 @@ class SMSEMOA(_Elitist):
 
     It is NSGA-II, but from the front that does not fit it drops the member that adds the least
     hypervolume, until the rest do. That is exact for two and three objectives, and an estimate for
-    more. A tournament goes to the better front. The paper's steady state is `offspring=1`.
+    more. Parents are chosen as in NSGA-II, and not at random as in the paper, since that extends
+    the front's ends. The paper's steady state is `offspring=1`.
 
     Args:
         margin: How far its reference point lies beyond that front, as a share of the front's range
@@ -43,7 +45,4 @@ class SMSEMOA(_Elitist):
         span = jnp.max(half, axis=0, where=counted, initial=0)
         points, reference = half / jnp.where(span > 0, span, 1), jnp.ones_like(span) + self.margin
         stays = thinned(points, last, reference, jnp.sum(kept | last) - self.pop_size)
-        return (last & ~stays).astype(half.dtype), None
-
-    def standing(self, search: Archive) -> Scores:
-        return Scores(search.front.astype(search.population.dtype), search.scores.violation)
+        return jnp.where(last & ~stays, jnp.inf, -crowding_distance(scores.values, front)), None
