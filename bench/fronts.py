@@ -19,8 +19,6 @@ from evojax_core.core.directions import simplex_lattice
 
 EVALS, MEMBERS = 25_000, 100
 LONGER = {"dtlz3": 75_000}  # before that, none of pymoo's has any hypervolume there
-# On these, runs differ by several percent, so a median takes more of them.
-ERRATIC = dict.fromkeys(["zdt4", "osy", "stiff_welded_beam"], 41)
 ALGORITHMS = ["NSGA2", "NSGA3", "SMSEMOA"]
 PLAIN = [*ec.problems.names("zdt"), *ec.problems.names("dtlz"), *ec.problems.names("design")]
 
@@ -99,11 +97,17 @@ def pymoo_hypervolumes(problem, name, runs, evals):
         return [ec.hypervolume(values[kept], problem.reference) for values, kept in members]
 
 
+def runs_for(label, name):
+    """Where runs differ by a percent or more, a median takes more of them."""
+    is_erratic = label in ("zdt4", "osy", "stiff_welded_beam")
+    pairs = ("dtlz2", "NSGA2"), ("dtlz7", "NSGA2"), ("dtlz3", "NSGA3")
+    return 41 if is_erratic or (label, name) in pairs else 11
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", default=[*PLAIN, *HELD_OUT])
     parser.add_argument("--ours", nargs="*", default=[*ALGORITHMS, "default"])
-    parser.add_argument("--runs", type=int, default=11)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", type=Path)
     args = parser.parse_args()
@@ -112,16 +116,19 @@ def main():
     print(f"{'':18}{'best of pymoo':>14}", *(f"{name:>8}" for name in args.ours))
     for label in args.problems:
         problem = HELD_OUT[label]() if label in HELD_OUT else ec.problems.get(label)
-        evals, runs = LONGER.get(label, EVALS), ERRATIC.get(label, args.runs)
-        if label not in kept:
-            kept[label] = {a: pymoo_hypervolumes(problem, a, runs, evals) for a in ALGORITHMS}
-            if args.keep:
-                args.keep.write_text(json.dumps(kept))
+        evals, own = LONGER.get(label, EVALS), kept.setdefault(label, {})
+        for name in ALGORITHMS:
+            if len(own.get(name, ())) != runs_for(label, name):
+                own[name] = pymoo_hypervolumes(problem, name, runs_for(label, name), evals)
+        if args.keep:
+            args.keep.write_text(json.dumps(kept))
         theirs = {name: np.median(values) for name, values in kept[label].items()}
         theirs["default"], leads = max(theirs.values()), []
         for name in args.ours:
             algorithm = None if name == "default" else getattr(ec, name)()
-            found = ec.sweep(problem, algorithm, runs=runs, seed=args.seed, max_evals=evals)
+            found = ec.sweep(
+                problem, algorithm, runs=runs_for(label, name), seed=args.seed, max_evals=evals
+            )
             with np.errstate(divide="ignore", invalid="ignore"):
                 leads.append(100 * (np.median(found["hypervolume"]) / theirs[name] - 1))
         print(f"{label:18}{theirs['default']:14.6g}", *(f"{x:+8.2f}" for x in leads), flush=True)

@@ -55,7 +55,8 @@ class NSGA3(_Elitist):
 
     It is NSGA-II, but the last places go to members near reference directions that have few.
     Parents are drawn at random, except that less violation wins (Jain and Deb 2014). As in
-    the paper, every child is crossed, and SBX has an `eta` of 30. The default `repair` is "clip".
+    the paper, every child is crossed and mutated, and SBX has an `eta` of 30. The default `repair`
+    is "clip".
 
     Args:
         directions: At most so many, and by default `pop_size`. They are the finest even lattice
@@ -65,6 +66,7 @@ class NSGA3(_Elitist):
 
     directions: int | None = keyword(count(None, low=2))
     crossover_rate: float = keyword(number(1.0, 0, 1))
+    mutation_rate: float = keyword(number(1.0, 0, 1))
     # Points just short of a bound would all be undominated, and take the places of better ones.
     repair: Any = keyword(part("clip", REPAIRS))
 
