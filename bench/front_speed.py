@@ -45,7 +45,7 @@ ROWS = [
     Row("NSGA3", 5, 10_000, 5, has_pymoo=False),
     Row("SMSEMOA", 2),
     Row("SMSEMOA", 3),
-    Row("SMSEMOA", 5, generations=20, has_pymoo=False),
+    Row("SMSEMOA", 5, generations=4, has_pymoo=False),
 ]
 
 

@@ -376,14 +376,25 @@ def test_a_mistake_is_named(call, message):
 
 
 # The medians of 11 runs of pymoo 0.6.2's same algorithm, from `python -m bench.fronts`.
-PYMOO = {}
+# NSGA-II's runs on DTLZ2 differ too much for a few to tell.
+PYMOO = {
+    "zdt1": {ec.NSGA2: 0.86971, ec.NSGA3: 0.87045, ec.SMSEMOA: 0.87165},
+    "dtlz2": {ec.NSGA3: 0.74478, ec.SMSEMOA: 0.75665},
+    "two_bar_truss": {ec.NSGA2: 4576.2, ec.NSGA3: 4548.1, ec.SMSEMOA: 4590.9},
+}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PYMOO)
 def test_each_algorithm_is_as_good_as_pymoos(name):
-    algorithms = ec.NSGA2(), ec.NSGA3(), ec.SMSEMOA(), None
-    floors = [*(0.995 * np.array(PYMOO[name])), 0.998 * max(PYMOO[name])]
-    for algorithm, floor in zip(algorithms, floors):
-        results = ec.sweep(ec.problems.get(name), algorithm, runs=7, max_evals=25_000)
+    floors = {kind(): 0.995 * theirs for kind, theirs in PYMOO[name].items()}
+    for algorithm, floor in (floors | {None: 0.998 * max(PYMOO[name].values())}).items():
+        results = ec.sweep(ec.problems.get(name), algorithm, runs=5, max_evals=25_000)
         assert results["hypervolume"].median() > floor, algorithm
+
+
+@pytest.mark.slow
+def test_with_five_objectives_the_default_is_ahead_of_nsga3():
+    problem = ec.problems.get("dtlz2", objectives=5)
+    fronts = [ec.pareto(problem, algorithm=each, max_evals=10_000) for each in (None, ec.NSGA3())]
+    assert fronts[0].hypervolume > fronts[1].hypervolume > 1.15

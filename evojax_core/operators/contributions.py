@@ -3,7 +3,8 @@
 The dominated region is cut into *cells*. In each, one member reaches furthest and another is the
 runner-up, and what lies between the two belongs to the first alone. For two and three objectives
 the cells are columns on the grid of the members' coordinates, and the result is exact. For more,
-where that takes exponential time, they are cones around fixed rays from the reference point.
+where that takes exponential time, they are cones around fixed rays from each member, as in
+the R2-based approximation.
 """
 
 import math
@@ -20,7 +21,8 @@ from evojax_core.core.platform import materialize
 from evojax_core.core.ranking import Scores, lexicographic_order, unsorted
 from evojax_core.core.tree import take
 
-_RAYS_FOR_A_MEMBER, _FEWEST_RAYS = 16, 1024
+_RAYS = 32  # from each member
+_MOST_MEETINGS = 2**25  # of a ray and a rival; a large population gets fewer rays
 
 
 class _Cells(NamedTuple):
@@ -70,7 +72,7 @@ def _partition(
     """An order of the rows, and a function from which of them are alive, in it, to their cells."""
     values = jnp.where(counted[:, None], jnp.minimum(values, reference), reference)
     if values.shape[1] > 3:
-        return jnp.arange(len(values), dtype=jnp.int32), _cones(reference - values)
+        return jnp.arange(len(values), dtype=jnp.int32), _cones(values, reference)
     order = lexicographic_order(values[:, 0])
     return order, _columns(materialize(take(values, order)), reference)
 
@@ -101,24 +103,24 @@ def _columns(values: Array, reference: Array) -> Callable[[Array], _Cells]:
     return cells_of
 
 
-def _cones(depths: Array) -> Callable[[Array], _Cells]:
-    """For the rows' distances from the reference point in each objective."""
-    n, objectives = depths.shape
-    directions = rays(objectives, max(_RAYS_FOR_A_MEMBER * n, _FEWEST_RAYS))
-    reach: Any = jnp.inf
-    for depth, slope in zip(depths.T, (1 / directions).T.astype(depths.dtype)):
-        reach = jnp.minimum(reach, slope[:, None] * depth)
+def _cones(values: Array, reference: Array) -> Callable[[Array], _Cells]:
+    """A ray from a member ends where a rival dominates it too, or at the reference point."""
+    n, objectives = values.shape
+    slopes = 1 / rays(objectives, min(_RAYS, max(_MOST_MEETINGS // n**2, 1))).astype(values.dtype)
+    meeting, limit = jnp.zeros((), values.dtype), jnp.full((), jnp.inf, values.dtype)
+    for column, end, slope in zip(values.T, reference, slopes.T):
+        meeting = jnp.maximum(meeting, (column - column[:, None])[:, None] * slope[:, None])
+        limit = jnp.minimum(limit, (end - column)[:, None] * slope)
+    meeting, index = materialize(meeting), jnp.arange(n, dtype=jnp.int32)  # (member, ray, rival)
     orthant = (math.pi / 4) ** (objectives / 2) / math.gamma(objectives / 2 + 1)  # of the unit ball
-    reach = materialize(reach)
 
     def cells_of(alive: Array) -> _Cells:
-        def furthest(is_left: Array) -> tuple[Array, Array]:
-            left = jnp.where(is_left, reach, 0)
-            length = jnp.max(left, axis=1)
-            return jnp.where(length > 0, lax.argmax(left, 1, jnp.int32), n), length**objectives
-
-        owner, outer = furthest(alive)
-        runner_up, inner = furthest(alive & (jnp.arange(n) != owner[:, None]))
-        return _Cells(owner, runner_up, (outer - inner) * (orthant / len(directions)))
+        ends = jnp.where((alive & (index != index[:, None]))[:, None], meeting, jnp.inf)
+        nearest = lax.argmin(ends, 2, jnp.int32)
+        length = jnp.take_along_axis(ends, nearest[..., None], 2, mode="clip")[..., 0]
+        owner = jnp.broadcast_to(jnp.where(alive, index, n)[:, None], length.shape)
+        runner_up = jnp.where(alive[:, None] & (length < limit), nearest, n)
+        volume = jnp.minimum(length, limit) ** objectives * (orthant / len(slopes))
+        return _Cells(owner.ravel(), runner_up.ravel(), volume.ravel())
 
     return cells_of
