@@ -69,6 +69,7 @@ def test_a_front_is_honest_at_any_scale(algorithm):
         assert ec.hypervolume(values, [4, 4]) > 13.7  # random search gets 13.3, and all is 14.3
 
 
+@pytest.mark.slow
 def test_a_front_without_a_feasible_point_is_empty_and_says_why():
     options = {"algorithm": SMALL, "max_evals": 2000, "args": (1.0,), "maximize": [False, True]}
     front = ec.pareto(rugged, BOX, constraints=lambda x: 2.5 - x[0], **options)
@@ -214,6 +215,7 @@ def test_each_form_of_a_host_function_gives_the_same_front(vectorized):
     assert front.evaluations.equals(expected.evaluations) and (front.x == expected.x).all()
 
 
+@pytest.mark.slow
 def test_a_square_result_is_never_read_the_wrong_way_round():
     options = {"algorithm": ec.NSGA2(20, offspring=3), "max_evals": 30}
     for turn in (np.asarray, np.transpose):
@@ -232,6 +234,7 @@ def test_a_lone_nan_is_a_failure_even_before_the_objectives_are_counted(tmp_path
     assert front.evaluations["fun.2"].isna().sum() == 25
 
 
+@pytest.mark.slow
 def test_labels_are_followed_and_a_useless_reference_is_pointed_out():
     def labelled(x):
         return pd.Series({"gain": -np.sum((x - 1) ** 2), "cost": np.sum(x**2)})
@@ -251,6 +254,7 @@ def test_labels_are_followed_and_a_useless_reference_is_pointed_out():
         ec.sweep(problem, SMALL, runs=1, max_evals=40)
 
 
+@pytest.mark.slow
 def test_an_interrupted_host_sweep_resumes_and_keeps_its_reference_point(tmp_path):
     def sweep(fn, **options):
         problem = ec.Problem(ec.host(fn), BOX, objectives=3)
