@@ -29,10 +29,10 @@ def fronts(scores: Scores, needed: Any = None) -> Array:
     """
     values = scores.values
     assert values is not None
-    # In this order, only an earlier member can dominate, and the first objective is settled.
+    # In this order, only an earlier member can dominate.
     order = lexicographic_order(*values.T)
-    others = [materialize(take(column, order)) for column in values.T[1:]]
-    undominated = _by_records(*others) if len(others) == 1 else _by_table(others)
+    columns = [materialize(take(column, order)) for column in values.T]
+    undominated = _by_records(columns[1]) if len(columns) == 2 else _by_table(columns)
     return unsorted(_peeled(undominated, take(scores.feasible, order), needed), order)
 
 
@@ -64,26 +64,26 @@ def least_before(items: Array, most: Any) -> Array:
     return jnp.concatenate([jnp.full_like(items[:1], most), lax.cummin(items, 0)[:-1]])
 
 
-def _by_table(others: list[Array]) -> Callable[[Array], Array]:
+def _by_table(columns: list[Array]) -> Callable[[Array], Array]:
     """A bit for each pair of members, so that 20,000 of them take 50 MB."""
-    n, bit = len(others[0]), jnp.uint32(1) << jnp.arange(_WORD, dtype=jnp.uint32)[:, None]
+    n, bit = len(columns[0]), jnp.uint32(1) << jnp.arange(_WORD, dtype=jnp.uint32)
 
     def in_words(column: Array) -> Array:
-        return jnp.pad(column, (0, -n % _WORD)).reshape(-1, _WORD, 1)
+        return jnp.pad(column, (0, -n % _WORD)).reshape(-1, _WORD)
 
     def packed(flags: Array) -> Array:
-        return lax.reduce(jnp.where(flags, bit, 0), jnp.uint32(0), lax.bitwise_or, [1])
+        return lax.reduce(jnp.where(flags, bit, 0), jnp.uint32(0), lax.bitwise_or, [flags.ndim - 1])
 
-    index = jnp.arange(n, dtype=jnp.int32)
-    dominates = in_words(index) < index
+    dominates = jnp.bool(True)
     # Places are half as wide as float64 values, and among equal values the earlier comes first.
-    for place in map(materialize, map(places, others)):
-        dominates &= materialize(in_words(place)) < place
+    # Those of the first column are just the indices, but XLA would keep all their pairs in memory.
+    for place in map(materialize, map(places, columns)):
+        dominates &= materialize(in_words(place)) < place[:, None, None]
     table = materialize(packed(dominates))
 
     def undominated(waiting: Array) -> Array:
         rivals = table & materialize(packed(in_words(waiting)))
-        return lax.reduce(rivals, jnp.uint32(0), lax.bitwise_or, [0]) == 0
+        return lax.reduce(rivals, jnp.uint32(0), lax.bitwise_or, [1]) == 0
 
     return undominated
 
