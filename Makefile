@@ -23,6 +23,7 @@ test-slow: $(VENV)/.has-test
 test-wide: export EVOJAX_CORE_WIDE = 1
 test-wide: $(VENV)/.has-test
 	$(PYTEST) $(WIDE_TESTS) tests/test_answers.py tests/test_swept_args.py
+	$(PYTEST) -m 'not slow' tests/test_pareto.py
 	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -k 'not slow or test_wide' $(WIDE_TESTS)
 
 lint: $(VENV)/.has-lint
