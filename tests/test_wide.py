@@ -290,6 +290,9 @@ def test_run_agrees_with_minimize(algorithm, budget):
 @pytest.mark.parametrize("name", [name for name in CASES if "," not in name])
 def test_the_first_generations_are_a_cpus(name):
     golden, found = json.loads(GOLDEN.read_text())[name], first_generations(name)
+    if CASES[name][0].is_multi_objective:  # only its front is pinned, as in test_golden
+        np.testing.assert_allclose(found["float32"], golden["float32"], 1e-5, 1e-5)
+        return
     for key in ("best_f", "mean_f", "spread", "x"):
         np.testing.assert_allclose(found[key], golden[key], 1e-9, 1e-9)
 
