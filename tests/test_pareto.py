@@ -205,10 +205,8 @@ def test_a_host_run_finds_its_count_and_goes_on_from_its_folder_without_waste(tm
     ],
 )
 def test_each_form_of_a_host_function_gives_the_same_front(vectorized):
-    options = {
-        "algorithm": SMALL,
-        "max_evals": 62,
-    }  # the last two make a square with two objectives
+    # The last two candidates make a square with the two objectives.
+    options = {"algorithm": SMALL, "max_evals": 62}
     with ThreadPoolExecutor(3) as pool:
         expected = ec.pareto(ec.host(lambda x: two_bowls(x, np), pool), BOX, **options)
     front = ec.pareto(ec.host(vectorized, vectorized=True), BOX, **options)

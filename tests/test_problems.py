@@ -96,5 +96,6 @@ def test_every_problem_can_be_called_under_strict_promotion(x64):
         problem = ec.problems.get(name, entry.dim or 12)
         with jax.enable_x64(x64):
             (x,) = problem.space.candidate_types(np.dtype("f8" if x64 else "f4"))
-            assert jax.eval_shape(problem.__call__, x).size == len(problem.signs)
+            expected = (len(problem.signs),) if problem.is_multi_objective else ()
+            assert jax.eval_shape(problem.__call__, x).shape == expected
             jax.eval_shape(lambda x, own=problem: [g.fn(x) for g in own.bound_constraints()], x)

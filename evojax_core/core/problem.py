@@ -160,10 +160,11 @@ class Problem(Settings):
         if len(set(self.signs)) == 1:  # so that both ways to write it are the same experiment
             self._set(maximize=self.signs[0] < 0)
         for name, most in (("reference", 1), ("front", None)):
-            if getattr(self, name) is not None:
-                given = in_order(getattr(self, name), self.objectives)
-                is_table = isinstance(given, list) and given is not getattr(self, name) and not most
-                points = checked_points(name, np.transpose(given) if is_table else given, most)
+            if (given := getattr(self, name)) is not None:
+                columns = in_order(given, self.objectives)
+                points = checked_points(
+                    name, given if columns is given else np.transpose(columns), most
+                )
                 if points.shape[1] != n:
                     raise ValueError(
                         f"{name} has {points.shape[1]} values for a point, but objectives is {n}."

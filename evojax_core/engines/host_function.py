@@ -123,17 +123,10 @@ class HostFunction:
             problem.objectives,
         )
         if marked.vectorized:
-            # A square result would not show its orientation, so one candidate then goes first.
-            may_be_square = 1 < len(missing) <= MOST_OBJECTIVES and self.objectives in (
-                None,
-                len(missing),
-            )
-            is_split = may_be_square and self._is_by_objective is None
-            for rows in (missing[:1], missing[1:]) if is_split else (missing,):
+            for rows in self._batches(missing):
                 leading = bisect.bisect_left(rows, differentiated)
-                for i, result in zip(
-                    rows, self._vectorized(call, [a[rows] for a in arrays], leading)
-                ):
+                found = self._vectorized(call, [array[rows] for array in arrays], leading)
+                for i, result in zip(rows, found):
                     results[i] = result
                     if keep is not None:
                         keep(i, result)
@@ -149,6 +142,13 @@ class HostFunction:
                 keep(i, result)
             if halt.requested():
                 return
+
+    def _batches(self, missing: list[int]) -> list[list[int]]:
+        """A square result would not show its orientation, so one candidate then goes first."""
+        n = len(missing)
+        may_be_square = 1 < n <= MOST_OBJECTIVES and self.objectives in (None, n)
+        is_split = may_be_square and self._is_by_objective is None
+        return [missing[:1], missing[1:]] if is_split else [missing]
 
     def _candidates(self, arrays: list[np.ndarray]) -> list[Any]:
         """Copies, since a function may write to its argument. Whole numbers are Python's."""
@@ -270,9 +270,8 @@ class _Call(NamedTuple):
     def _numbers(self, x: Any, result: Any, slopes: Any, is_differentiated: bool) -> Any:
         violation = self.limits.violation(x)
         if self.objectives != 1:
-            return several_numbers(
-                in_order(result, self.names), self.objectives, np
-            ).tolist(), violation
+            values = several_numbers(in_order(result, self.names), self.objectives, np)
+            return values.tolist(), violation
         if self.squares is None and not is_differentiated:
             return result if isinstance(result, float) else float(one_number(result, np)), violation
         with np.errstate(all="ignore"):  # a residual that overflows is a failure like any other

@@ -28,11 +28,12 @@ class Edits:
         record = read_json(folder / FUNCTION)
         stored = record["readings"]
         self.doubts = [name for name in stored if self._readings.get(name) != stored[name]]
-        # Another Python compiles the same source to other instructions, which proves no edit.
-        is_recompiled = record.get("python") != _PYTHON
-        code = {each.path for each in request.readings() if inspect.isfunction(each.value)}
-        firm = [name for name in self.doubts if stored[name][1]]
-        if edited := [name for name in firm if not (is_recompiled and name in code)]:
+        edited = [name for name in self.doubts if stored[name][1]]
+        if edited and record.get("python") != _PYTHON:
+            # Another Python compiles the same source to other instructions, which proves no edit.
+            code = {each.path for each in request.readings() if inspect.isfunction(each.value)}
+            edited = [name for name in edited if name not in code]
+        if edited:
             raise self.refusal(edited[0])
         self._readings = {name: self._readings[name] for name in stored.keys() & self._readings}
 

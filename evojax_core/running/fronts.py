@@ -36,20 +36,9 @@ def with_indicators(
             fronts = [each["fun"].values for each in datasets if _identity(each) == key]
             points = np.vstack([front.reshape(-1, front.shape[-1]) for front in fronts])
             chosen[key] = indicators.reference_for(points, _problem(dataset)["maximize"])
-    _warn_of_useless_references(datasets)
     return [
         _measured(each, _problem(each)["reference"] or chosen[_identity(each)]) for each in datasets
     ]
-
-
-def _warn_of_useless_references(datasets: list["xr.Dataset"]) -> None:
-    """All the runs would tie at 0, which looks like a finding."""
-    for dataset in datasets:
-        problem = _problem(dataset)
-        if problem["reference"] is not None and "run" in dataset.dims:
-            given = dataset["fun"].values, problem["reference"], problem["maximize"]
-            for note in indicators.notes_on(*given):
-                warnings.warn(f"{problem['name']}: {note}", stacklevel=2)
 
 
 def lacks_reference(dataset: "xr.Dataset") -> bool:
@@ -67,6 +56,10 @@ def _identity(dataset: "xr.Dataset") -> str:
 
 def _measured(dataset: "xr.Dataset", reference: Any) -> "xr.Dataset":
     problem = _problem(dataset)
+    if problem["reference"] is not None and "run" in dataset.dims:
+        # All the runs would tie at 0, which looks like a finding.
+        for note in indicators.notes_on(dataset["fun"].values, reference, problem["maximize"]):
+            warnings.warn(f"{problem['name']}: {note}", stacklevel=2)
     measures: dict[str, Callable[..., float]] = {
         "hypervolume": partial(indicators.hypervolume, reference=reference)
         if np.isfinite(reference).all()
