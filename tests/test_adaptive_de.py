@@ -34,6 +34,7 @@ def second_generation(algorithm, gains):
 
 
 @pytest.mark.parametrize("kind", [ec.JADE, ec.SHADE, ec.LSHADE])
+@pytest.mark.slow
 def test_the_memory_learns_as_each_paper_says(kind):
     gains = np.array([3.0, 0, -1, 1, 0, 4])
     parents, F, CR, state = second_generation(kind(6), gains)
@@ -65,6 +66,7 @@ def test_F_is_a_cauchy_draw_repeated_until_positive_and_cut_at_one():
     assert stats.kstest(CR, stats.norm(0.5, 0.1).cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_lshade_shrinks_linearly_with_the_evaluations():
     fit = ec.minimize(
         ec.problems.get("rastrigin", 4), algorithm=ec.LSHADE(), max_evals=2000, history=True

@@ -69,6 +69,7 @@ def test_g12_has_no_balls_on_the_faces_of_its_box():
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_derivatives_are_finite_in_float32(name):
     problem = ec.problems.get(name)
     points = [row["x"] for row in VALUES[name]]

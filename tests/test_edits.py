@@ -125,6 +125,7 @@ def assert_refused(call, tmp_path, match="different experiment"):
 
 @pytest.mark.parametrize("engine", ["traced", "host"])
 @pytest.mark.parametrize("edit", OBJECTIVES)
+@pytest.mark.slow
 def test_an_edited_objective_is_refused(edit, engine, tmp_path):
     def call(k, out):
         problem = ec.Problem(**{"space": BOX} | OBJECTIVES[edit](k, tmp_path))
@@ -135,6 +136,7 @@ def test_an_edited_objective_is_refused(edit, engine, tmp_path):
 
 
 @pytest.mark.parametrize("edit", ["constant", "dict", "file", "imported helper"])
+@pytest.mark.slow
 def test_an_edited_callback_is_refused(edit, tmp_path):
     def call(k, out):
         fn = calling_back(OBJECTIVES[edit](k, tmp_path)["fn"])

@@ -77,6 +77,7 @@ def test_plus_keeps_parents_and_comma_does_not(scheme, survivors):
     np.testing.assert_array_equal(state.sigma[survivors.index(1)], state.children_sigma[1])
 
 
+@pytest.mark.slow
 def test_step_sizes_mutate_at_schwefels_rates():
     domain = context(ec.Box(0, 1, 16)).domain
     change = np.cov(np.log(ec.operators.LogNormal()(jnp.ones((N, 16)), domain, source())).T)

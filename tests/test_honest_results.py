@@ -193,6 +193,7 @@ def test_a_models_own_parameters_are_a_start_point():
         ec.Box(-1, -1e-310, 2),
     ],
 )
+@pytest.mark.slow
 def test_extreme_bounds_are_kept(box, dtype):
     for sign in (1.0, -1.0):
         x = solve(lambda x, sign: sign * jnp.sum(1.0 * x), box, args=(sign,), dtype=dtype).x

@@ -85,6 +85,7 @@ TRANSLATIONS = {
 
 
 @pytest.mark.parametrize("name", TRANSLATIONS)
+@pytest.mark.slow
 def test_a_translated_algorithm_runs(name):
     algorithm, space = TRANSLATIONS[name]
 

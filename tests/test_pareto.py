@@ -66,7 +66,7 @@ def test_a_front_is_honest_at_any_scale(algorithm):
         assert moocore.is_nondominated(values).all() and (np.diff(values[:, 0]) > 0).all()
         assert (front.x[:, 0] >= 0.25).all() and len(front) >= 15
         assert front.nfev == 3011 and front.stop == "max_evals" and front.success and front.nfail
-        assert ec.hypervolume(values, [4, 4]) > 13.7  # random search gets 13.3, and all is 14.3
+        assert ec.hypervolume(values, [4, 4]) > 14.05  # random search: 13.96; at most 14.40
 
 
 @pytest.mark.slow
@@ -222,6 +222,7 @@ def test_a_square_result_is_never_read_the_wrong_way_round():
         assert np.array_equal(front.fun, list(map(three_bowls, front.x)))
 
 
+@pytest.mark.slow
 def test_a_lone_nan_is_a_failure_even_before_the_objectives_are_counted(tmp_path):
     calls = itertools.count()
     fn = Counted(lambda x: np.nan if next(calls) < 25 else three_bowls(x))

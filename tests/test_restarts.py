@@ -24,6 +24,7 @@ def attempts(algorithm, rounds):
     return size[first], reach[first], np.bincount(number, count)
 
 
+@pytest.mark.slow
 def test_ipop_doubles_up_to_its_limit_with_the_same_few_rows():
     sizes, reach, _ = attempts(ec.IPOP(doublings=4), 2000)
     assert sizes[:6].tolist() == [6, 12, 24, 48, 96, 96] and (reach == 1).all()

@@ -58,7 +58,10 @@ def valley(x):
 @pytest.mark.parametrize(
     "algorithm,dim",
     [(ec.DE(12), 10), (ec.DE(25, strategy="best/1/exp", repair="reflect"), 25)]
-    + [(kind(12), 25) for kind in (ec.JADE, ec.LSHADE, ec.ES, ec.GA)],
+    + [
+        pytest.param(kind(12), 25, marks=pytest.mark.slow)
+        for kind in (ec.JADE, ec.LSHADE, ec.ES, ec.GA)
+    ],
     ids=lambda value: type(value).__name__,
 )
 def test_padded_runs_follow_a_loop_by_hand(algorithm, dim):

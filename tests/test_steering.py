@@ -76,6 +76,7 @@ def test_a_population_has_no_mean_to_replace():
 
 
 @kinds("OpenES", "ARS", "PGPE")
+@pytest.mark.slow
 def test_sigma_follows_a_schedule(kind):
     schedule = optax.linear_schedule(0.5, 0.0, 8)
     options = {"sigma_learning_rate": 0} if kind == "PGPE" else {}
@@ -101,6 +102,7 @@ TAKE_EDITS = "OpenES DE CMAES JADE SHADE LSHADE ES GA SepCMAES PGPE SNES ARS CRF
 
 
 @kinds(*TAKE_EDITS, quick=3)
+@pytest.mark.slow
 def test_it_learns_from_edited_candidates(kind):
     """They are projected onto a half-space, and in one generation a far point is slipped in."""
     algorithm = next(each for each in ZOO if name_of(each) == kind)
@@ -118,6 +120,7 @@ def test_it_learns_from_edited_candidates(kind):
 
 
 @distributions
+@pytest.mark.slow
 def test_edits_steer_the_mean_and_no_edit_changes_nothing(kind):
     es = getattr(ec, kind)(16, sigma=0.1)
     x, state = es.ask(es.init(KEY, MODEL))
@@ -195,6 +198,7 @@ def test_going_on_keeps_within_a_budget_that_is_nearly_spent(noisy):
         assert fit.nfev == most and fit.fun == pytest.approx(other(fit.x))
 
 
+@pytest.mark.slow
 def test_a_results_state_goes_on_in_a_loop_of_ones_own_and_back(tmp_path):
     de, box = ec.DE(8), ec.Box(-1, 1, 4)
     fit = ec.minimize(sphere, box, algorithm=de, max_evals=80)

@@ -119,6 +119,7 @@ def test_one_step_follows_the_papers_formula(kind):
     assert kind is ec.SNES or np.allclose(z[:4], -z[4:], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_step_of_ars_follows_the_papers_formula():
     ars, start = ec.ARS(12, 0.5, 0.3, elite_share=1 / 3), np.array([1.0, -1.0], np.float32)
     x, state = ars.ask(ars.init(KEY, ec.Unbounded(start)))
@@ -143,6 +144,7 @@ def test_crfmnes_takes_the_steps_of_its_authors_code():
 
 
 @pytest.mark.parametrize("shaping", ["raw", "standardized", "log_ranks", jnp.sqrt])
+@pytest.mark.slow
 def test_shaping_gives_the_weights_and_a_failure_gets_the_worst(shaping):
     es, start = ec.OpenES(8, 0.5, 1.0, "sgd", shaping=shaping), np.array([1.0, -1.0], np.float32)
     x, state = es.ask(es.init(KEY, ec.Unbounded(start)))
@@ -180,6 +182,7 @@ def test_an_optimisers_keywords_are_swept_like_any_setting():
             ec.OpenES(**settings)
 
 
+@pytest.mark.slow
 def test_the_estimate_is_the_true_gradient_within_its_sampling_error():
     value, true = jax.value_and_grad(loss)(PARAMS)
     estimate = ec.es_value_and_grad(loss, pop_size=200, chunk_size=14)
@@ -196,6 +199,7 @@ def test_the_estimate_is_the_true_gradient_within_its_sampling_error():
     np.testing.assert_allclose(found.std(axis=0), deviation, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_chunks_change_the_memory_and_not_the_estimate():
     whole, chunked = (
         ec.es_value_and_grad(loss, pop_size=60, chunk_size=n, ranks=True) for n in (60, 8)

@@ -394,6 +394,7 @@ def test_a_slurm_task_gets_its_share_of_the_cards(slurm, cards):
     assert joining.own_cards(environment | {"CUDA_VISIBLE_DEVICES": slurm["VISIBLE"]}) == cards
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_process_that_has_joined_others():
     code = """
 import os, signal, socket, time
