@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from evojax_core import operators, problems
-from evojax_core.algorithms.adaptive_de import JADE, LSHADE, SHADE
+from evojax_core.algorithms.adaptive_de import JADE, JSO, LSHADE, SHADE
 from evojax_core.algorithms.annealing import Annealing
 from evojax_core.algorithms.cmaes import CMAES, SepCMAES
 from evojax_core.algorithms.crfmnes import CRFMNES
@@ -23,6 +23,7 @@ from evojax_core.algorithms.hopping.basin_hopping import BasinHopping
 from evojax_core.algorithms.local.lbfgs import LBFGS
 from evojax_core.algorithms.local.marquardt import LevenbergMarquardt
 from evojax_core.algorithms.local.sqp import SQP
+from evojax_core.algorithms.lsrtde import LSRTDE
 from evojax_core.algorithms.memetic import Memetic
 from evojax_core.algorithms.pareto.nsga import NSGA2, NSGA3
 from evojax_core.algorithms.pareto.smsemoa import SMSEMOA
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from evojax_core.analysis import plot
     from evojax_core.analysis.comparison import Comparison, compare
     from evojax_core.analysis.diagnosis import diagnose
+    from evojax_core.analysis.friedman import Friedman, friedman
     from evojax_core.analysis.measures import best_settings, characterize, summarize, trials
     from evojax_core.analysis.study import study
     from evojax_core.analysis.tables import summary, write_table
@@ -73,6 +75,7 @@ if TYPE_CHECKING:
 _ANALYSIS = {
     "comparison": ("Comparison", "compare"),
     "diagnosis": ("diagnose",),
+    "friedman": ("Friedman", "friedman"),
     "measures": ("best_settings", "characterize", "summarize", "trials"),
     "plot": ("plot",),
     "study": ("study",),
@@ -99,8 +102,10 @@ __all__ = [
     "GA",
     "IPOP",
     "JADE",
+    "JSO",
     "LBFGS",
     "LSHADE",
+    "LSRTDE",
     "NSGA2",
     "NSGA3",
     "PGPE",
@@ -120,6 +125,7 @@ __all__ = [
     "Context",
     "CoordinateSearch",
     "Fit",
+    "Friedman",
     "Front",
     "History",
     "LevenbergMarquardt",
@@ -158,6 +164,7 @@ __all__ = [
     "diagnose",
     "equality",
     "es_value_and_grad",
+    "friedman",
     "host",
     "hypervolume",
     "igd_plus",

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import evojax_core as ec
+from bench import rivals
 
 KEY, BOX = jax.random.key(0), ec.Box(-5, 5, 4)
 # Bounds, and the median of minionpy 1.9's L-SHADE, from bench/lshade_agreement.py.
@@ -25,6 +26,49 @@ def test_lshade_agrees_with_an_independent_implementation(name):
     ours, without_pbest = results["fun"].median("run") / theirs
     assert 1 / 3 < ours < 3
     assert without_pbest > 3 or name == "rastrigin"  # the check can tell a wrong algorithm
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "algorithm,source,functions,wrong",
+    [
+        (ec.JSO(), rivals.BREST, [5, 7, 8, 10, 15, 17], {"p": 1.0}),
+        (ec.LSRTDE(), rivals.STANOVOV, [5, 7, 8, 10, 16, 17], {"pressure": 30}),
+    ],
+    ids=["JSO", "LSRTDE"],
+)
+def test_errors_on_cec_2017_agree_with_the_authors_runs(algorithm, source, functions, wrong):
+    assert rivals.agreement(algorithm, source, 10, functions, 51)["p_holm"].min() > 0.01
+    mistuned = rivals.agreement(algorithm.replace(**wrong), source, 10, functions, 51)
+    assert mistuned["p_holm"].min() < 0.01
+
+
+def test_jso_follows_its_schedules_and_averages_its_memory():
+    gains = np.array([3.0, 0, -1, 1, 0, 4] * 49 + [0] * 6)  # the last rows have gone by then
+    _, F, CR, state = second_generation(ec.JSO(300), gains)
+    assert F.max() == pytest.approx(0.7) == CR.min()
+    weights = gains.clip(0)
+    expected = [(old + weights @ v**2 / (weights @ v)) / 2 for old, v in ((0.3, F), (0.8, CR))]
+    np.testing.assert_allclose(state.memory.F, [expected[0], 0.3, 0.3, 0.3, 0.9], 1e-5)
+    np.testing.assert_allclose(state.memory.CR, [expected[1], 0.8, 0.8, 0.8, 0.9], 1e-5)
+
+
+def test_lsrtde_keeps_the_newest_successes_and_the_best_points():
+    algorithm, rng = ec.LSRTDE(12), np.random.default_rng(0)
+    state, newest, top = algorithm.init(KEY, BOX, max_evals=120), [], []
+    while state.nfev < 100:
+        size = int(state.search.size)
+        x, asked = algorithm.ask(state)
+        values = (rng.random(12) - int(state.generation) / 9).astype("f4")
+        state, parents = algorithm.tell(asked, values), asked.search.parents
+        trials = [(values[i], *x[i].tolist()) for i in range(size)]
+        won = [trial for trial, i in zip(trials, parents) if not newest or trial <= newest[i]]
+        left, newest = round(12 - 8 * int(state.nfev) / 120), (won + newest)[:size]
+        newest = [member for member in newest if member in sorted(newest)[:left]]
+        top, search = sorted(top + won)[:left], state.search
+        np.testing.assert_array_equal(np.c_[search.scores.value, search.population][:left], newest)
+        np.testing.assert_array_equal(np.c_[search.top_scores.value, search.top][:left], top)
+        assert state.generation == 1 or search.success_rate == pytest.approx(len(won) / size)
 
 
 def second_generation(algorithm, gains):

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import evojax_core as ec
-from evojax_core.analysis import comparison
+from evojax_core.analysis import significance
+from evojax_core.analysis.contests import contests
 
 # 100 runs a row of an independent implementation of the published protocol.
 REFERENCE = pd.read_csv(Path(__file__).parent / "data/de_characterization_reference.csv")
@@ -50,11 +51,13 @@ def test_measures_by_hand():
 
 def test_rank_statistics_by_hand():
     # One of the C(6, 3) = 20 orders is this extreme, on each side.
-    assert comparison.rank_test([1, 2, 3], [4, 5, 6]) == pytest.approx((0.1, 1.0))
+    assert significance.rank_test([1, 2, 3], [4, 5, 6]) == pytest.approx((0.1, 1.0))
     # Of the 9 pairs, the first is lower in 6 and tied in 2.
-    assert comparison.rank_test([1, 2, 4], [2, 4, 5])[1] == pytest.approx(7 / 9)
-    assert comparison.rank_test([1, 1], [1, 1]) == (1.0, 0.5)
-    np.testing.assert_allclose(comparison.holm([0.01, 0.04, 0.03, 0.005]), [0.03, 0.06, 0.06, 0.02])
+    assert significance.rank_test([1, 2, 4], [2, 4, 5])[1] == pytest.approx(7 / 9)
+    assert significance.rank_test([1, 1], [1, 1]) == (1.0, 0.5)
+    np.testing.assert_allclose(
+        significance.holm([0.01, 0.04, 0.03, 0.005]), [0.03, 0.06, 0.06, 0.02]
+    )
 
 
 def test_runs_rank_by_runtime_then_feasibility_then_value():
@@ -64,7 +67,7 @@ def test_runs_rank_by_runtime_then_feasibility_then_value():
         cost=[5, 0, np.nan, 1e-7, -8, 5],
         violation=[0, 0, 0, 0, 1, 0],
     )
-    assert comparison.standings(runs).tolist() == [3.5, 2, 6, 1, 5, 3.5]
+    assert contests(runs)[0][1]["standing"].tolist() == [3.5, 2, 6, 1, 5, 3.5]
 
 
 def test_one_algorithm_differs_from_itself_no_more_often_than_the_level():
@@ -73,7 +76,9 @@ def test_one_algorithm_differs_from_itself_no_more_often_than_the_level():
     )
     runs = ec.trials(sweeps)
     assert 0.1 < runs["solved"].mean() < 0.9
-    tests = comparison.pairwise_tests(runs.assign(problem=runs["run"] // 20), 0.05)
+    tests = significance.verdicts(
+        contests(runs.assign(problem=runs["run"] // 20)), "standing", 0.05, None
+    )
     assert 0.02 < (tests["p"] <= 0.05).mean() <= 0.05 + 2 * (0.05 * 0.95 / 400) ** 0.5
     assert (tests["better"] == "").all()
 

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from typer.testing import CliRunner
 import evojax_core as ec
 from evojax_core.command import app, cache
 from evojax_core.command.config import read_config
-from tests.conftest import ROOT, compiling_nothing, cpu_only, output_of, spawn
+from tests.conftest import IS_WIDE, ROOT, compiling_nothing, contents, cpu_only, output_of, spawn
 
 DEMO = ROOT / "configs/de_grid_ackley.toml"
 SMALL = '[problem]\nname = "sphere"\ndim = 2\n[algorithm]\nname = "DE"\n'
@@ -166,8 +167,10 @@ def test_problems_with_like_names_get_a_plot_each(run, tmp_path):
     entry = '{{ function = "f.py:f", name = "{}", lower = [0], upper = [1], optimum = 0 }}'.format
     problems = ", ".join(map(entry, ["C+", "C-", "c+"]))
     text = f'task = "characterize"\nruns = 2\nproblems = [{problems}]\n[algorithm]\nname = "DE"'
-    assert run(text).exit_code == 0
-    assert len({path.name.lower() for path in (tmp_path / "out").glob("convergence*")}) == 3
+    assert (
+        run(f"history = false\n{text}\n[grid]\nF = [0.5]\n[budget]\nmax_evals = 9").exit_code == 0
+    )
+    assert len({path.name.lower() for path in (tmp_path / "out").glob("heatmap*")}) == 3
 
 
 @cpu_only
@@ -180,3 +183,31 @@ def test_an_interrupted_folder_is_reported_and_verified(run, command, tmp_path):
     tile.unlink()
     assert f"Only {left} of 4 runs" in command("report", tmp_path / "out").stdout
     assert f"{left} of {left} runs match" in command("verify", tmp_path / "out").stdout
+
+
+@pytest.mark.slow
+def test_one_config_writes_a_papers_results(run, command, tmp_path):
+    shown = run(
+        'task = "compare"\ncontrol = "μ_1"\nruns = 2\nfigures = ["PDF", ".svg"]\n'
+        'problems = [{ class = ["cec2022", "cec-hybrid"] }]\n'
+        '[algorithms]\n"μ_1" = { name = "DE", pop_size = 16 }\n'
+        'b = { name = "DE", pop_size = 16, F = 1 }\n'
+        "[budget]\nmax_evals = { 10 = 320, 20 = 640 }\n"
+    )
+    out = tmp_path / "out"
+    assert shown.exit_code == 0 and "takes runs=5" in shown.stderr and not list(out.glob("*.png"))
+    paper = (out / "results.tex").read_text("ascii")
+    named = re.findall(r"\{(\w+\.(?:tex|pdf))\}", paper)
+    assert len(named) == 8 and all((out / name).exists() for name in named)
+    assert "CEC 2022, 20-D" in paper and "at most 640 evaluations" in paper
+    assert (out / "critical_difference_10D.svg").exists()
+    before = contents(out)
+    assert command("report", out, "--figures", "pdf,svg").exit_code == 0 and contents(out) == before
+    assert "8 of 8" in command("verify", out).stdout or IS_WIDE
+
+
+@pytest.mark.slow
+def test_a_grid_study_gets_heat_maps(run, tmp_path):
+    assert run(f'task = "characterize"\nruns = 3\n{SMALL}[grid]\nF = [0.5, 0.8]\n').exit_code == 0
+    wanted = {"heatmap.png", "heatmap_evaluations.png", "ecdf.png", "ecdf_targets.png"}
+    assert wanted <= {path.name for path in (tmp_path / "out").iterdir()}

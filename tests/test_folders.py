@@ -107,7 +107,7 @@ def test_an_interrupted_extension_and_an_interrupted_study_open(tmp_path):
     stored = ec.load_results(tmp_path / "sweep")
     assert stored["fun"].notnull().values.tolist() == [[True, True], [True, False]]
     assert ec.diagnose(stored)[1, 1] == "unfinished"
-    assert ec.plot.heatmap(stored).axes[-1].get_ylabel() == "median fun\nof 1 to 2 runs"
+    assert ec.plot.heatmap(stored).axes[-1].get_ylabel() == "median best value\nof 1 to 2 runs"
     ec.plot.convergence(stored)
 
     problem = PROBLEM.replace(fn=failing_after(70, RuntimeError)[0], optimum=0.0)

@@ -26,6 +26,8 @@ CASES = {
     "JADE": (ec.JADE(10), NARROW),
     "SHADE": (ec.SHADE(10), PADDED),
     "LSHADE": (ec.LSHADE(12), NARROW),
+    "JSO": (ec.JSO(40), NARROW),
+    "LSRTDE": (ec.LSRTDE(40), PADDED),
     "ES": (ec.ES(14), NARROW),
     "ES, comma": (ec.ES(14, scheme="comma", step_sizes="one"), PADDED),
     "GA": (ec.GA(10), NARROW),

@@ -93,7 +93,7 @@ def test_bad_requests(options, message):
 @pytest.mark.parametrize("x64", [False, True])
 def test_every_problem_can_be_called_under_strict_promotion(x64):
     for name, entry in ENTRIES.items():
-        problem = ec.problems.get(name, entry.dim or 12)
+        problem = ec.problems.get(name, entry.dim or (10 if entry.only_dims else 12))
         with jax.enable_x64(x64):
             (x,) = problem.space.candidate_types(np.dtype("f8" if x64 else "f4"))
             expected = (len(problem.signs),) if problem.is_multi_objective else ()

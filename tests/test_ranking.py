@@ -46,3 +46,15 @@ def test_ranking_survives_the_drivers_compiler_hints(dtype):
         assert best == value.argmin()
         np.testing.assert_array_equal(order, np.argsort(value, kind="stable"))
         np.testing.assert_array_equal(ranks, np.argsort(order))
+
+
+@pytest.mark.parametrize("n,constrained", [(5, False), (43, True), (300, False)])
+def test_the_ranks_of_the_leading_rows_are_those_of_a_stable_sort(n, constrained):
+    rng = np.random.default_rng(n)
+    value, violation = rng.integers(-3, 4, (2, n)).astype("f4")
+    value[rng.random(n) < 0.1] = np.nan
+    for count in (1, n // 2, n):
+        scores = ec.Scores.of(value, violation if constrained else None, np.arange(n) < count)
+        order = np.lexsort([scores.value, *[scores.violation] * constrained])
+        found = jax.jit(ec.Scores.ranks_of_first)(scores, np.int32(count))
+        np.testing.assert_array_equal(found, np.argsort(order))

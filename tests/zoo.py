@@ -11,6 +11,8 @@ ZOO = [
     ec.JADE(24),
     ec.SHADE(24, memory_size=5),
     ec.LSHADE(40),
+    ec.JSO(40),
+    ec.LSRTDE(40),
     ec.ES(40),
     ec.GA(40),
     ec.CMAES(),

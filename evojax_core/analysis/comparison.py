@@ -1,57 +1,136 @@
 """Is the difference between algorithms real?"""
 
 import dataclasses
-import itertools
+import functools
+import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import scipy  # its submodules load on first use
 import xarray as xr
 
-from evojax_core.analysis.measures import key_columns, summarize, trials
-from evojax_core.analysis.study import as_cases, checked_judging, label_of, study
+from evojax_core.analysis.contests import contests
+from evojax_core.analysis.datasets import about_study
+from evojax_core.analysis.error_table import ErrorTable, error_table
+from evojax_core.analysis.friedman import Friedman, friedman
+from evojax_core.analysis.headings import headings
+from evojax_core.analysis.measures import summarize, trials
+from evojax_core.analysis.significance import Contest, pairs, runs_needed, verdicts
+from evojax_core.analysis.study import RUNS, as_cases, checked_judging, label_of, study
+from evojax_core.core import checks
+from evojax_core.sweeps.design import as_design
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """`table` has the measures, `tests` the verdicts, `classes` a summary and `runs` each run."""
+    """What `compare` found.
+
+    `errors` and `friedman` go by the final error alone, as papers do. `tests` and `classes` also
+    count the quicker of two solved runs as the better.
+
+    Attributes:
+        table: The measures of each algorithm on each problem.
+        tests: The verdict on each pair of algorithms on each problem.
+        classes: The wins, ties and losses in each class of problems.
+        runs: A row for each run.
+        sweeps: A dataset for each problem and algorithm.
+        alpha: The level of the tests.
+        control: The label of the algorithm that is tested against the rest, if there is one.
+    """
 
     table: pd.DataFrame
     tests: pd.DataFrame
     classes: pd.DataFrame
     runs: pd.DataFrame = dataclasses.field(repr=False)
     sweeps: list[xr.Dataset] = dataclasses.field(repr=False)
+    alpha: float = 0.05
+    control: str | None = None
 
     @staticmethod
-    def of(sweeps: list[xr.Dataset], alpha: float) -> Comparison:
-        runs = trials(sweeps)
-        tests = pairwise_tests(runs, alpha)
-        return Comparison(summarize(runs), tests, _by_class(runs, tests), runs, sweeps)
+    def of(
+        sweeps: list[xr.Dataset], alpha: float | None = None, control: str | None = None
+    ) -> Comparison:
+        """The comparison in a study's results.
+
+        Args:
+            sweeps: What `study` returned, or `load_results` of a comparison's folder.
+            alpha: The level of the tests, if not the one that was stored.
+            control: The label of an algorithm to test against the rest, if not the stored one.
+        """
+        runs, about = trials(sweeps), about_study(sweeps[0])
+        labels = list(runs["algorithm"].unique())
+        if len(labels) < 2 or len(runs) < sum(sweep["nfev"].size for sweep in sweeps):
+            # Tests on part of a study would favour the runs that end soonest.
+            raise ValueError("A comparison needs every run of two or more algorithms.")
+        alpha = about.get("alpha", 0.05) if alpha is None else alpha
+        control = about.get("control") if control is None else control
+        judging = checked_judging([], labels, alpha, None, control)
+        alpha, control = judging["alpha"], judging.get("control")
+        found = contests(runs, about["tolerance"])
+        tests = verdicts(found, "standing", alpha, control)
+        classes = _by_class(found, tests)
+        return Comparison(summarize(runs), tests, classes, runs, list(sweeps), alpha, control)
+
+    @functools.cached_property
+    def _contests(self) -> list[Contest]:
+        return contests(self.runs, about_study(self.sweeps[0])["tolerance"])
+
+    @functools.cached_property
+    def errors(self) -> ErrorTable:
+        """The table of problems by algorithms, with verdicts for the control or else the first."""
+        control = self.control or self.runs["algorithm"].iloc[0]
+        return error_table(self._contests, self.alpha, control)
+
+    @functools.cached_property
+    def friedman(self) -> Friedman:
+        """Friedman's test on the means in `errors`. It needs two or more problems."""
+        title, names = headings([labels for labels, _ in self._contests])
+        ranks = self.errors.numbers["rank"].to_numpy().reshape(len(names), -1)
+        table = pd.DataFrame(ranks, names, self.runs["algorithm"].unique())
+        found = friedman(table, control=self.control, alpha=self.alpha)
+        return dataclasses.replace(found, title=title)
+
+    def at(self, dim: int) -> Comparison:
+        """The comparison on the problems of one dimension, with its tests made again."""
+        dims = [about_study(sweep)["labels"]["dim"] for sweep in self.sweeps]
+        checks.one_of("dim", str(dim), map(str, dict.fromkeys(dims)))
+        chosen = [sweep for sweep, own in zip(self.sweeps, dims) if str(own) == str(dim)]
+        return Comparison.of(chosen, self.alpha, self.control)
+
+    def __repr__(self) -> str:
+        several = len(self._contests) > 1
+        return "\n\n".join(map(str, [self.errors, *([self.friedman] if several else [])]))
 
 
 def compare(
     algorithms: Any,
     problems: Any,
     *,
+    control: str | None = None,
     alpha: float = 0.05,
     indicator: str | None = None,
     **options: Any,
 ) -> Comparison:
-    """Run each algorithm on each problem at equal budgets, and test every pair on every problem.
+    """Run each algorithm on each problem at equal budgets, and test whether they differ.
+
+    If the runs are too few for any verdict, a warning says how many it takes, before the work.
 
     Args:
         algorithms: A list, or a dict from labels to algorithms. None stands for the default.
-        problems: A `Problem`, or a list of them.
-        alpha: The chance of any false verdict in the whole comparison is at most this.
+        problems: A `Problem`, or a list of them. The instances of a BBOB function are pooled.
+        control: The label of one algorithm, such as your own, to test against each of the others.
+            Without one, every pair is tested, which finds fewer differences.
+        alpha: The chance of any false verdict in a table of tests is at most this.
         indicator: By which fronts are ranked, if the problems have several objectives:
             "hypervolume", which is the default, or "igd_plus" if their true fronts are known.
         **options: Those of `study`.
     """
-    extra = checked_judging(problems := as_cases(problems), alpha, indicator)
-    sweeps = study(labelled(algorithms), problems, extra=extra, **options)
-    return Comparison.of(sweeps, extra["alpha"])
+    algorithms, cases = labelled(algorithms), as_cases(problems)
+    judging = checked_judging(cases, list(algorithms), alpha, indicator, control)
+    if shortage := too_few_runs(list(algorithms), cases, judging, options):
+        warnings.warn(shortage, stacklevel=2)
+    return Comparison.of(study(algorithms, cases, extra=judging, **options))
 
 
 def labelled(algorithms: Any) -> dict[str, Any]:
@@ -66,71 +145,40 @@ def labelled(algorithms: Any) -> dict[str, Any]:
     }
 
 
-def standings(runs: pd.DataFrame) -> pd.Series:
-    """Ranks of runs on one problem: solved ones by their evaluations, then others by value."""
-    if "hypervolume" in runs:  # a run without a feasible point goes by its violation
-        return runs.fillna({"violation": np.inf}).groupby(["violation", "cost"]).ngroup().rank()
-    failed = ~np.isfinite(runs["cost"])
-    keys = pd.DataFrame(
-        {
-            "unsolved": ~runs["solved"],
-            "violation": runs["violation"].mask(failed, np.inf).fillna(np.inf),
-            "merit": runs["cost"]
-            .astype(float)
-            .mask(failed, np.inf)
-            .mask(runs["solved"], runs["runtime"]),
-        }
+def too_few_runs(
+    labels: list[str], cases: list[Any], judging: dict[str, Any], options: dict[str, Any]
+) -> str:
+    """Why a comparison with these `options` of `study` can reach no verdict, if that is so."""
+    runs = checks.integer("runs", options.get("runs", RUNS), 1)
+    instances = Counter((problem.name, problem.dim, repr(own)) for problem, own in cases)
+    cells = as_design(options.get("grid"), runs).cells
+    tests = len(instances) * cells * len(list(pairs(labels, judging.get("control"))))
+    needed = -(-runs_needed(tests, judging["alpha"]) // min(instances.values()))
+    if runs >= needed:
+        return ""
+    return (
+        f"With runs={runs}, even an algorithm that always wins may get no verdict. At alpha="
+        f"{judging['alpha']:g} over {tests} test{'s' * (tests > 1)}, that takes runs={needed}, "
+        "and closer contests take more."
     )
-    return keys.groupby(list(keys)).ngroup().rank()
 
 
-def rank_test(a: Any, b: Any) -> tuple[float, float]:
-    """The two-sided Mann-Whitney p, and A12: the chance that `a` is lower, with ties as half."""
-    test = scipy.stats.mannwhitneyu(a, b)
-    all_tied = np.isnan(test.pvalue)
-    return 1.0 if all_tied else float(test.pvalue), 1 - float(test.statistic) / (len(a) * len(b))
-
-
-def holm(p: Any) -> np.ndarray:
-    """P-values adjusted by Holm's step-down method."""
-    order = np.argsort(p)
-    stepped = np.maximum.accumulate(np.asarray(p)[order] * np.arange(len(order), 0, -1))
-    return np.minimum(stepped, 1)[np.argsort(order)]
-
-
-def _contests(runs: pd.DataFrame) -> Any:
-    keys = [key for key in key_columns(runs) if key != "algorithm"]
-    for key, group in runs.groupby(keys, sort=False, dropna=False):
-        yield dict(zip(keys, key)), group.assign(standing=standings(group))
-
-
-def pairwise_tests(runs: pd.DataFrame, alpha: float) -> pd.DataFrame:
-    rows = []
-    for contest, group in _contests(runs):
-        samples = {name: own["standing"] for name, own in group.groupby("algorithm", sort=False)}
-        for a, b in itertools.combinations(samples, 2):
-            p, a12 = rank_test(samples[a], samples[b])
-            rows.append(contest | {"a": a, "b": b, "a12": a12, "p": p})
-    tests = pd.DataFrame(rows)
-    tests["p_holm"] = holm(tests["p"])
-    tests["better"] = (
-        tests["a"].where(tests["a12"] > 0.5, tests["b"]).where(tests["p_holm"] <= alpha, "")
-    )
-    return tests
-
-
-def _by_class(runs: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
+def _by_class(found: list[Contest], tests: pd.DataFrame) -> pd.DataFrame:
     """For each class and algorithm: the mean success rate and place, and the verdicts."""
-    outcome, column = ("solved", "sr") if "solved" in runs else ("success", "success")
     places = []
-    for contest, group in _contests(runs):
-        means = group.groupby("algorithm", sort=False)[[outcome, "standing"]].mean()
-        places.append(means.assign(place=means["standing"].rank(), **{"class": contest["class"]}))
+    for labels, runs in found:
+        column = "sr" if "solved" in runs else "success"
+        if "solved" in runs:  # without a target, there is nothing to solve
+            runs = runs.assign(sr=runs["solved"].astype(float).where(runs["runtime"].notna()))
+        means = runs.groupby("algorithm", sort=False)[[column, "standing"]].mean()
+        places.append(means.assign(place=means["standing"].rank(), **{"class": labels["class"]}))
     table, rows = pd.concat(places).reset_index(), []
     for (name, algorithm), own in table.groupby(["class", "algorithm"], sort=False):
-        met = (tests["class"] == name) & ((tests["a"] == algorithm) | (tests["b"] == algorithm))
-        wins, ties = ((tests["better"][met] == verdict).sum() for verdict in (algorithm, ""))
+        met = tests[(tests["class"] == name) & (tests[["a", "b"]] == algorithm).any(axis=1)]
+        wins, open_ = ((met["better"] == verdict).sum() for verdict in (algorithm, ""))
+        undecided = met["too_few_runs"].sum()
         row = {"class": name, "algorithm": algorithm, "problems": len(own)}
-        row |= {column: own[outcome].mean(), "mean_place": own["place"].mean()}
-        rows.append(row | {"wins": wins, "ties": ties, "losses": met.sum() - wins - ties})
+        row |= {column: own[column].mean(), "mean_place": own["place"].mean()}
+        row |= {"wins": wins, "ties": open_ - undecided, "losses": len(met) - wins - open_}
+        rows.append(row | {"too_few_runs": undecided})
     return pd.DataFrame(rows)

@@ -1,6 +1,5 @@
 """Success rate, CPEM, GNE and expected running time."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +9,12 @@ import scipy  # its submodules load on first use
 import xarray as xr
 
 from evojax_core.analysis.datasets import (
+    about_study,
     has_fronts,
     headline,
     is_finished,
-    over_runs,
     per_run,
+    quantile_of,
     ranked,
     settings_of,
 )
@@ -23,7 +23,8 @@ from evojax_core.analysis.study import TOLERANCE, characterization
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.transitions import EVALS_PER_DIMENSION
 
-_NOT_CLASSES = ("separable", "scalable", "benchmark", "cec2006", "multi-objective")
+_SUITES = ("benchmark", "cec2006", "bbob", "cec2017", "cec2022")
+_NOT_CLASSES = ("separable", "scalable", "multi-objective", *_SUITES)
 
 
 def characterize(
@@ -59,7 +60,7 @@ def key_columns(runs: pd.DataFrame) -> list[str]:
 
 
 def _trials(results: xr.Dataset) -> pd.DataFrame:
-    settings, about = settings_of(results), json.loads(results.attrs["study"])
+    settings, about = settings_of(results), about_study(results)
     problem = settings["problem"]
     measures = _of_fronts(results, about) if has_fronts(results) else _of_answers(results, about)
     if not settings.get("gradient"):
@@ -67,6 +68,8 @@ def _trials(results: xr.Dataset) -> pd.DataFrame:
     frame = per_run(results, **measures)
     classes = [tag for tag in problem["tags"] if tag not in _NOT_CLASSES]
     labels = about["labels"] | {"class": ", ".join(classes) or "other"}
+    if "instance" in labels:  # it goes after "run", so that a function's instances are pooled
+        frame["instance"] = labels.pop("instance")
     leading = {
         k: str(v) if isinstance(v, list | dict) else v for k, v in labels.items() if k not in frame
     }
@@ -87,9 +90,11 @@ def _of_answers(results: xr.Dataset, about: dict[str, Any]) -> dict[str, Any]:
     sign = -1 if problem["maximize"] else 1
     optimum = np.nan if problem["optimum"] is None else problem["optimum"]
     error = (sign * (results["fun"].astype(float) - optimum)).where(results["feasible"], np.inf)
-    error = error.where(np.isfinite(results["fun"]), np.inf)
+    error = error.where(np.isfinite(results["fun"]), np.inf).where(not np.isnan(optimum))
     solved = (results["stop"] == "target") & results["success"]
     evals = xr.where(solved, results["evals_to_target"], results["nfev"])
+    if settings["budget"]["target"] is None:  # nothing can be solved, so no run has failed to
+        evals = evals.where(False)
     budget = settings["budget"]["max_evals"] or EVALS_PER_DIMENSION * dim
     measures = {
         "cost": sign * results["fun"],
@@ -134,12 +139,21 @@ def _measures(runs: pd.DataFrame) -> dict[str, Any]:
         "sr_high": interval.high,
     }
     for name in ("cpem", "gne"):
-        row[f"{name}_mean"], row[f"{name}_std"] = runs[name].mean(), _std(runs[name].to_numpy())
+        row[f"{name}_mean"], row[f"{name}_std"] = (
+            runs[name].mean(),
+            standard_deviation(runs[name].to_numpy()),
+        )
     row["cpem_solved"] = runs["cpem"][runs["solved"]].mean()
     row["ert"] = runs["runtime"].sum() / solved if solved else np.inf
+    if runs["runtime"].isna().all():
+        row |= dict.fromkeys(("sr", "sr_low", "sr_high", "ert"), np.nan)
     if "njev" in runs:
         row["njev_mean"] = runs["njev"].mean()
-    row["fun_median"] = runs["fun"].median()
+    # Each instance has its own optimum, so only their errors can be pooled.
+    is_pooled = "instance" in runs and runs["instance"].nunique() > 1
+    row["fun_median"] = np.nan if is_pooled else runs["fun"].median()
+    if "error" in runs:
+        row["error_median"] = runs["error"].median()
     if "diagnosis" in runs:
         row |= {name: int((runs["diagnosis"] == name).sum()) for name in DIAGNOSES[1:]}
     return row
@@ -148,13 +162,13 @@ def _measures(runs: pd.DataFrame) -> dict[str, Any]:
 def _measures_of_fronts(runs: pd.DataFrame) -> dict[str, Any]:
     row = {"runs": len(runs), "success": runs["success"].mean(), "points": runs["points"].median()}
     for name in runs.columns.intersection(["hypervolume", "igd_plus"]):
-        values = xr.DataArray(runs[name].to_numpy(), dims="run")
+        values = runs[name].to_numpy()
         quartiles = {"median": 0.5, "q1": 0.25, "q3": 0.75}
-        row |= {f"{name}_{key}": over_runs(values, q).item() for key, q in quartiles.items()}
+        row |= {f"{name}_{key}": quantile_of(values, q).item() for key, q in quartiles.items()}
     return row
 
 
-def _std(values: np.ndarray) -> float:
+def standard_deviation(values: np.ndarray) -> float:
     """With divisor n, and scaled first: errors can be too large to square."""
     scale = np.abs(values).max()
     return float(scale * np.std(values / scale) if 0 < scale < np.inf else scale)

@@ -18,7 +18,7 @@ from evojax_core.sweeps.sweep import perform
 if TYPE_CHECKING:
     import xarray as xr
 
-TOLERANCE = 1e-6
+RUNS, TOLERANCE = 25, 1e-6
 _COARSE_HISTORY = History(dense=32)
 
 
@@ -27,7 +27,7 @@ def study(
     problems: Any,
     *,
     grid: Any = None,
-    runs: int = 25,
+    runs: int = RUNS,
     seed: int = 0,
     tolerance: float | None = TOLERANCE,
     gradient: bool = False,
@@ -39,17 +39,31 @@ def study(
     extra: dict[str, Any] | None = None,
     **budgets: Any,
 ) -> list["xr.Dataset"]:
-    """Sweep each algorithm on each problem, stopping runs within `tolerance` of a known optimum.
+    """Sweep each algorithm on each problem, and return a dataset for each pair.
 
-    A problem may be a pair `(problem, settings)` that changes the algorithms for it alone. The
-    i-th algorithm uses `seed + i`, so that samples are independent. An evaluation with a
-    derivative tells far more than one without, so they are used only with `gradient=True`.
+    Args:
+        algorithms: A dict from labels to algorithms. None stands for the default.
+        problems: A `Problem`, or a list of them. An entry `(problem, settings)` changes the
+            algorithms for that problem alone.
+        grid: As in `sweep`, for every algorithm.
+        runs: Of each algorithm on each problem.
+        seed: The i-th algorithm uses `seed + i`, so that their samples are independent.
+        tolerance: A run is solved, and stops, within this of a known optimum. None stops no run.
+        gradient: Whether derivatives may be used. An evaluation with one tells far more than an
+            evaluation without, so by default they are not.
+        dtype: As in `sweep`, like `device`, `out` and `progress`.
+        device: Where to run.
+        history: By default a coarse one, which is enough for the plots.
+        out: A folder to which work is saved as it goes, and from which the same call resumes.
+        progress: Whether to show a bar.
+        extra: Plain data to store with each dataset.
+        **budgets: Those of `minimize`. `max_evals` may be a dict from dimensions to budgets.
     """
     if tolerance is not None:
         tolerance = checks.real("tolerance", tolerance, 0)
     seed, experiments, labels = checks.integer("seed", seed), [], []
     for problem, settings in as_cases(problems):
-        rules = {"until_converged": False} | budgets
+        rules = {"until_converged": False} | budgets_at(problem.dim, budgets)
         if tolerance is not None and problem.optimum is not None:
             rules.setdefault(
                 "target", problem.optimum + (-tolerance if problem.maximize else tolerance)
@@ -58,10 +72,24 @@ def study(
         for i, (label, algorithm) in enumerate(algorithms.items()):
             algorithm = request.chosen(algorithm).replace(**settings)
             names = {"algorithm": label, "problem": problem.name, "dim": problem.dim}
+            names |= {"instance": instance} if (instance := _instance(problem)) else {}
             labels.append(names | describe(settings))
             about = json.dumps({"labels": labels[-1], "tolerance": tolerance, **(extra or {})})
             experiments.append(Experiment(request, algorithm, grid, runs, seed + i, study=about))
     return perform(experiments, out, device, progress, labels)
+
+
+def budgets_at(dim: int, budgets: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(by_dim := budgets.get("max_evals"), Mapping):
+        return budgets
+    by_dim = {str(key): value for key, value in by_dim.items()}  # a config's keys are text
+    if str(dim) not in by_dim:
+        raise ValueError(f"max_evals has no budget for dim {dim}, only for {', '.join(by_dim)}.")
+    return budgets | {"max_evals": by_dim[str(dim)]}
+
+
+def _instance(problem: Problem) -> int | None:
+    return json.loads(problem.recipe).get("instance", 1) if "bbob" in problem.tags else None
 
 
 def as_cases(problems: Any) -> list[tuple[Problem, dict[str, Any]]]:
@@ -75,7 +103,7 @@ def as_cases(problems: Any) -> list[tuple[Problem, dict[str, Any]]]:
         problem, settings = entry if isinstance(entry, tuple) and len(entry) == 2 else (entry, {})
         if not isinstance(problem, Problem):
             raise TypeError(f"Expected a Problem(fn, space) or problems.get(name), got {entry!r}.")
-        key = problem.name, problem.dim, repr(settings)
+        key = problem.name, problem.dim, _instance(problem), repr(settings)
         seen[key] += 1
         name = problem.name if seen[key] == 1 else f"{problem.name} ({seen[key]})"
         cases.append((problem.replace(name=name), dict(settings)))
@@ -84,9 +112,15 @@ def as_cases(problems: Any) -> list[tuple[Problem, dict[str, Any]]]:
     return cases
 
 
-def checked_judging(cases: list[Any], alpha: Any, indicator: Any) -> dict[str, Any]:
+def checked_judging(
+    cases: list[Any], labels: list[str], alpha: Any, indicator: Any, control: Any
+) -> dict[str, Any]:
     """How a comparison reaches its verdicts, as its results store it."""
     judging: dict[str, Any] = {"alpha": checks.real("alpha", alpha, 0, 1, open_low=True)}
+    if isinstance(control, Algorithm):
+        raise TypeError(f"control is the label of an algorithm, one of: {', '.join(labels)}.")
+    if control is not None:
+        judging["control"] = checks.one_of("control", str(control), labels)
     if indicator is None:
         return judging
     checks.one_of("indicator", indicator, ["hypervolume", "igd_plus"])

@@ -2,13 +2,12 @@
 
 import numbers
 import os
-import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
-from tabulate import tabulate
 
 from evojax_core.analysis.datasets import (
     has_fronts,
@@ -18,8 +17,14 @@ from evojax_core.analysis.datasets import (
     ranked,
     settings_of,
 )
+from evojax_core.analysis.error_table import ErrorTable
+from evojax_core.analysis.headings import setting_text
+from evojax_core.analysis.latex import as_latex
+from evojax_core.analysis.layout import Layout, as_markdown
 from evojax_core.core import checks
 from evojax_core.storage.files import atomically
+
+_FIRST_MEASURES = ("runs", "a12", "problems")
 
 
 def summary(results: xr.Dataset) -> pd.DataFrame:
@@ -45,45 +50,55 @@ def cell_text(value: Any) -> str:
     return " ".join(str(value).split())
 
 
-def cells(table: pd.DataFrame) -> list[list[str]]:
-    """The header and the rows as text. Settings, which come before "runs", keep their digits."""
-    exact = list(table.columns).index("runs") if "runs" in table else 0
+def laid_out(table: pd.DataFrame | ErrorTable) -> Layout:
+    """The table as text. Settings, which come before the first measure, keep their digits."""
+    if isinstance(table, ErrorTable):
+        return table.layout
+    names = list(table.columns)
+    keys = next((names.index(name) for name in _FIRST_MEASURES if name in names), 0)
     rows = [
-        [
-            f"{v:g}" if i < exact and isinstance(v, float) and v == v else cell_text(v)
-            for i, v in enumerate(row)
-        ]
+        [setting_text(v) if i < keys else cell_text(v) for i, v in enumerate(row)]
         for row in table.itertuples(index=False)
     ]
-    return [[cell_text(name) for name in table.columns], *rows]
+    return Layout([cell_text(name) for name in names], rows, keys or min(len(names), 1))
 
 
-def _csv(table: pd.DataFrame) -> str:
+def _csv(table: pd.DataFrame | ErrorTable) -> str:
     def inert(value: Any) -> Any:
         # A spreadsheet would run text that starts like a formula.
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else value
 
+    table = table.numbers if isinstance(table, ErrorTable) else table
     text = {str(name): table[name].map(inert) for name in table.select_dtypes(exclude="number")}
     return table.assign(**text).rename(columns=inert).to_csv(index=False, lineterminator="\n")
 
 
-def _markdown(table: pd.DataFrame) -> str:
-    special = re.compile(r"([\\`*\[\]<>|$&~]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9]))")
-    rows = [[special.sub(r"\\\1", text) for text in row] for row in cells(table)]
-    return tabulate(rows, "firstrow", "github", disable_numparse=True) + "\n"
+FORMATS: dict[str, Callable[[Any], str]] = {
+    ".csv": _csv,
+    ".md": lambda table: as_markdown(laid_out(table)),
+    ".tex": lambda table: as_latex(laid_out(table)),
+}
 
 
-def _latex(table: pd.DataFrame) -> str:
-    return tabulate(cells(table), "firstrow", "latex_booktabs", disable_numparse=True) + "\n"
+def write_table(table: pd.DataFrame | pd.Series | ErrorTable, path: str | os.PathLike[str]) -> None:
+    """Save a table.
 
-
-FORMATS = {".csv": _csv, ".md": _markdown, ".tex": _latex}
-
-
-def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write in the format that the ending names: .csv (every digit), .md or .tex."""
+    Args:
+        table: A DataFrame, or a comparison's `errors`. An index of names becomes a column.
+        path: Its ending gives the format: .csv, which keeps every digit, .md or .tex. The last
+            needs the LaTeX packages booktabs and graphicx, and is split and scaled to fit a page.
+    """
     path = Path(path)
+    if not isinstance(table, pd.DataFrame | pd.Series | ErrorTable):
+        raise TypeError(
+            f"write_table needs a DataFrame, got a {type(table).__name__}. Of a comparison, give "
+            ".errors, .table, .tests, .classes, .friedman.mean_ranks or .friedman.tests."
+        )
+    if not isinstance(table, ErrorTable):
+        table = pd.DataFrame(table)
+        if any(table.index.names) or not pd.api.types.is_integer_dtype(table.index):
+            table = table.reset_index()
     text = FORMATS[checks.one_of("table format", path.suffix, FORMATS)](table)
     with atomically(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -86,11 +86,20 @@ def best(results: xr.Dataset, problem: Problem | None = None) -> Winner:
         x=space.restore(np.array(run["x"].values)),
         fun=run["fun"].item(),
         feasible=bool(run["violation"] == 0),
-        settings={name: run[name].item() for name in settings["grid"]},
+        settings={
+            name: _setting(run[name].item(), values) for name, values in settings["grid"].items()
+        },
         run=int(run["run"]),
         aux=HostAux.stored(scalars).whole if scalars else None,
         carry=_carry(run, about, problem),
     )
+
+
+def _setting(label: Any, values: list[Any]) -> Any:
+    """Beside None, numbers are labelled as floats, and None itself as NaN."""
+    if None in values and isinstance(label, float):
+        return next((value for value in values if value == label), None)
+    return label
 
 
 def _space(about: dict[str, Any]) -> Space:

@@ -11,9 +11,10 @@ import jax
 import typer
 
 from evojax_core.command.cache import cached_compilations
-from evojax_core.command.config import Config, read_config
+from evojax_core.command.config import Config, checked_figures, read_config
 from evojax_core.command.joining import join
 from evojax_core.command.loading import referenced
+from evojax_core.problems.cec_data import MissingData
 from evojax_core.sweeps.stored import load_results
 from evojax_core.sweeps.sweep import sweep
 
@@ -34,7 +35,7 @@ def _plain_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         typer.echo("Interrupted. The same command resumes from what was saved.", err=True)
         raise typer.Exit(130) from None
-    except (ValueError, TypeError, OSError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, MissingData) as error:
         if getattr(error, "__notes__", None):
             raise
         typer.echo(f"Error: {error}", err=True)
@@ -71,7 +72,7 @@ def run(
         elif jax.process_index() == 0:
             from evojax_core.command.report import write_report
 
-            write_report(results, out, plan.cases[0][0])
+            write_report(results, out, plan.figures, plan.cases[0][0])
 
 
 def _perform(config: Config, out: Path, device: str | None) -> Any:
@@ -82,6 +83,10 @@ def _perform(config: Config, out: Path, device: str | None) -> Any:
     from evojax_core.analysis.study import characterization, study
 
     if config.task == "compare":
+        from evojax_core.analysis.comparison import too_few_runs
+
+        if shortage := too_few_runs(list(config.algorithms), config.cases, config.judging, options):
+            typer.echo(f"Warning: {shortage}", err=True)
         return study(config.algorithms, config.cases, extra=config.judging, **options)
     return characterization(
         algorithm, config.cases, extra={"published": config.published}, **options
@@ -89,12 +94,18 @@ def _perform(config: Config, out: Path, device: str | None) -> Any:
 
 
 @app.command()
-def report(folder: Folder) -> None:
+def report(
+    folder: Folder,
+    figures: Annotated[
+        str, typer.Option(help="Their formats, such as pdf or png,pdf,svg.")
+    ] = "png",
+) -> None:
     """Redraw the tables and plots from saved results."""
     from evojax_core.command.report import write_report
 
     with _plain_errors(), cached_compilations():
-        write_report(load_results(folder), folder if folder.is_dir() else folder.parent)
+        formats = checked_figures(figures.split(","))
+        write_report(load_results(folder), folder if folder.is_dir() else folder.parent, formats)
 
 
 @app.command()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evojax_core import problems
-from evojax_core.analysis.study import checked_judging
+from evojax_core.analysis.study import budgets_at, checked_judging
 from evojax_core.command import loading
 from evojax_core.command.loading import ConfigError, listed, table, within
 from evojax_core.core import checks
@@ -21,13 +21,14 @@ from evojax_core.running.stopping import Budget
 from evojax_core.sweeps.design import as_design, random_design, sobol_design
 
 MAX_BYTES = 2**20
-_COMMON = ("task", "runs", "seed", "dtype", "gradient", "history", "budget", "problem")
+_COMMON = ("task", "runs", "seed", "dtype", "gradient", "history", "budget", "problem", "figures")
 _GRIDS = ("grid", "design")
+_JUDGING = ("alpha", "indicator", "control")
 _KEYS = {
     "sweep": (*_COMMON, *_GRIDS, "algorithm", "x0"),
     "fit": (*_COMMON, "algorithm", "x0"),
     "characterize": (*_COMMON, *_GRIDS, "algorithm", "problems", "tolerance"),
-    "compare": (*_COMMON, *_GRIDS, "algorithms", "problems", "tolerance", "alpha", "indicator"),
+    "compare": (*_COMMON, *_GRIDS, "algorithms", "problems", "tolerance", *_JUDGING),
 }
 _DESIGNS: dict[str, Any] = {"sobol": sobol_design, "random": random_design}
 
@@ -40,6 +41,7 @@ class Config:
     options: dict[str, Any]  # the driver's keywords
     judging: dict[str, Any]  # of a comparison; see `checked_judging`
     published: list[dict[str, float]]  # for each case, figures to print beside the measured ones
+    figures: list[str]  # the formats in which plots are saved
 
 
 def read_config(path: Path) -> Config:
@@ -73,16 +75,25 @@ def _config(spec: dict[str, Any], folder: Path) -> Config:
             options["history"] = as_history(spec["history"])
         elif task in ("characterize", "fit"):
             del options["history"]
-    with within("[budget]"):
-        budgets = table(spec.get("budget", {}), fields(Budget))
-        Budget(**budgets)
     algorithms = _algorithms(spec, folder)
     cases, published = _cases(spec, folder)
+    with within("[budget]"):
+        budgets = table(spec.get("budget", {}), fields(Budget))
+        for dim in {problem.dim for problem, _ in cases}:
+            Budget(**budgets if task in ("sweep", "fit") else budgets_at(dim, budgets))
     if task == "fit" and cases[0][0].squares is None:
         raise ValueError('a fit needs residuals = "file.py:name" in its [problem].')
     grid = _grid(spec, folder, checks.integer("runs", spec.get("runs", 25), 1))
-    judging = checked_judging(cases, spec.get("alpha", 0.05), spec.get("indicator"))
-    return Config(task, algorithms, cases, options | budgets | {"grid": grid}, judging, published)
+    alpha, indicator, control = spec.get("alpha", 0.05), spec.get("indicator"), spec.get("control")
+    judging = checked_judging(cases, list(algorithms), alpha, indicator, control)
+    options |= budgets | {"grid": grid}
+    figures = checked_figures(listed(spec.get("figures", "png")))
+    return Config(task, algorithms, cases, options, judging, published, figures)
+
+
+def checked_figures(formats: list[Any]) -> list[str]:
+    names = dict.fromkeys(str(name).strip(" .").lower() for name in formats)
+    return [checks.one_of("format of figures", name, ["png", "pdf", "svg"]) for name in names]
 
 
 def _algorithms(spec: dict[str, Any], folder: Path) -> dict[str, Algorithm | None]:
@@ -119,8 +130,8 @@ def _cases(spec: dict[str, Any], folder: Path) -> tuple[list[Any], list[dict[str
                     k: checks.real(k, v) for k, v in table(given.pop("published", {})).items()
                 }
             if "class" in given:
-                dims = listed(table(given, ("class", "dims")).get("dims", [10, 30, 50]))
-                found = problems.select(*listed(given["class"]), dims=dims)
+                given = table(given, ("class", "dims", "instances"))
+                found = problems.select(*listed(given.pop("class")), **given)
             else:
                 found = [loading.problem_from(given, folder)]
         cases += [(problem, settings) for problem in found]

@@ -31,6 +31,9 @@ def listing() -> str:
 
 def _problem_row(name: str) -> list[Any]:
     entry = ENTRIES[name]
+    if entry.only_dims:  # its data may not be installed
+        dims = ", ".join(map(str, entry.only_dims))
+        return [name, dims, "[-100, 100]", "", ", ".join(entry.tags)]
     step = entry.dim_step
     problem = problems.get(name, entry.dim or entry.usual_dim or _EXAMPLE_DIM // step * step)
     space, text = problem.space, type(problem.space).__name__

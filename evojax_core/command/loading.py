@@ -31,6 +31,7 @@ _BUILT_IN = (
     "shifted",
     "rotated",
     "seed",
+    "instance",
     "lower",
     "upper",
     "objectives",

@@ -15,6 +15,7 @@ class Outputs:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._written = folder, {}
+        self.names: dict[str, str] = {}  # under which each file of this report was written
         with contextlib.suppress(FileNotFoundError, StorageError):
             self._written = read_json(folder / _LEDGER)["files"]
 
@@ -35,7 +36,7 @@ class Outputs:
             print(f"Kept your {name}, and wrote the new one as {path.name}.")
         with atomically(path) as scratch:
             scratch.write_bytes(content)
-        self._written[path.name] = checksum
+        self._written[path.name], self.names[name] = checksum, path.name
         write_json(self._folder / _LEDGER, {"files": self._written})
 
 

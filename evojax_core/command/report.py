@@ -1,33 +1,34 @@
 """The tables and plots of an output folder."""
 
 import io
-import json
-import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
-from tabulate import tabulate
 
 from evojax_core import problems
 from evojax_core.analysis import measures, tables
-from evojax_core.analysis.comparison import Comparison
-from evojax_core.analysis.datasets import grid_dims, has_fronts, settings_of
+from evojax_core.analysis.datasets import has_fronts, settings_of
+from evojax_core.analysis.layout import as_text
+from evojax_core.command import contents, paper
+from evojax_core.command.contents import Plot
 from evojax_core.command.loading import is_own, problem_from
 from evojax_core.command.outputs import Outputs
 from evojax_core.core.problem import Problem
 from evojax_core.storage.datasets import count_runs
 
-Plots = Iterator[tuple[Any, ...]]  # a file's name, a function of `plot` by name, and its arguments
-_PRINTED_ROWS = 100
-_PLOTTED_PROBLEMS = 12
+_PRINTED_ROWS, _MOST_TYPESET_ROWS = 100, 10_000
 _DETAILS = ["class", "sr_low", "sr_high", "cpem_std", "gne_std", "cpem_solved"]
 _UNPRINTED = {"summary": _DETAILS, "best": _DETAILS, "tests": ["class", "p"]}
+# Without a date, a figure that is drawn again has the same bytes.
+_METADATA = {"png": None, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-def write_report(results: Any, folder: Path, problem: Problem | None = None) -> None:
+def write_report(
+    results: Any, folder: Path, formats: Sequence[str], problem: Problem | None = None
+) -> None:
     """Write the tables and plots of a sweep or a study, and print the main tables."""
     sweeps, outputs = results if isinstance(results, list) else [results], Outputs(folder)
     finished, planned = count_runs(results), sum(sweep["nfev"].size for sweep in sweeps)
@@ -36,17 +37,19 @@ def write_report(results: Any, folder: Path, problem: Problem | None = None) -> 
     if finished < planned:
         print(f"Only {finished:,} of {planned:,} runs are finished. The report is of those.")
     if isinstance(results, xr.Dataset):
-        made = {"summary": tables.summary(results)}
-        plots = _sweep_plots(results, problem or _built_in(results))
+        report = contents.of_sweep(results, problem or _built_in(results))
     else:
-        made, plots = _study_tables(results), _study_plots(results)
-        outputs.write("runs.csv", tables.FORMATS[".csv"](measures.trials(results)).encode())
-    for name, table in made.items():
-        for ending in tables.FORMATS if len(table) <= 10_000 else [".csv"]:
-            outputs.write(f"{name}{ending}", tables.FORMATS[ending](table).encode())
-        _print_table(name, table)
-    for name, *drawing in plots:
-        _save_plot(outputs, f"{name}.png", *drawing)
+        report = contents.of_study(results)
+        runs = report.comparison.runs if report.comparison else measures.trials(results)
+        outputs.write("runs.csv", tables.FORMATS[".csv"](runs).encode())
+    for name, table in report.tables.items():
+        _save_table(outputs, name, table)
+    for plot in report.plots:
+        _save_plot(outputs, plot, formats)
+    for section in report.sections.values():
+        print(f"\n{section}")
+    if report.sections:
+        outputs.write("results.tex", paper.document(report.sections, outputs).encode())
     for line in dict.fromkeys(_reference_line(sweep) for sweep in sweeps if has_fronts(sweep)):
         print(line)
     for note in {sweep.attrs["notes"] for sweep in sweeps} - {""}:
@@ -59,109 +62,46 @@ def _reference_line(sweep: xr.Dataset) -> str:
     return f"The hypervolumes of {sweep.attrs['problem']} are measured up to ({point})."
 
 
-def _save_plot(outputs: Outputs, name: str, function: str, *arguments: Any) -> None:
+def _save_table(outputs: Outputs, name: str, table: Any) -> None:
+    outputs.write(f"{name}.csv", tables.FORMATS[".csv"](table).encode())
+    is_plain = isinstance(table, pd.DataFrame)
+    shown = _without_idle_columns(table) if is_plain else table
+    for ending in () if is_plain and len(table) > _MOST_TYPESET_ROWS else (".md", ".tex"):
+        outputs.write(f"{name}{ending}", tables.FORMATS[ending](shown).encode())
+    if name in ("summary", "best", "tests", "classes"):
+        head = shown.head(_PRINTED_ROWS).drop(columns=_UNPRINTED.get(name, []), errors="ignore")
+        print(f"\n{as_text(tables.laid_out(head))}")
+        if len(table) > _PRINTED_ROWS:
+            print(f"... and {len(table) - _PRINTED_ROWS:,} more rows in {name}.csv")
+
+
+def _without_idle_columns(table: pd.DataFrame) -> pd.DataFrame:
+    has_enough_runs = "too_few_runs" in table and not table["too_few_runs"].any()
+    return table.dropna(axis=1, how="all").drop(columns=["too_few_runs"] * has_enough_runs)
+
+
+def _save_plot(outputs: Outputs, wanted: Plot, formats: Sequence[str]) -> None:
     import matplotlib.pyplot as plt  # only now, since it takes longer than many a sweep
 
     from evojax_core.analysis import plot
 
     plt.switch_backend("agg")
     try:
-        figure = getattr(plot, function)(*arguments)
+        figure = getattr(plot, wanted.function)(wanted.results, **wanted.options)
     except plot.TooManyCells:
-        print(f"No {name}: there are too many cells to draw.")
+        print(f"No {wanted.name} plot: there are too many cells to draw.")
         return
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
-    outputs.write(name, picture.getvalue())
+    for ending in formats:
+        with plt.rc_context({"svg.hashsalt": "evojax-core"}):
+            picture = io.BytesIO()
+            figure.savefig(picture, format=ending, dpi=130, metadata=_METADATA[ending])
+        outputs.write(f"{wanted.name}.{ending}", picture.getvalue())
+        figure.set_layout_engine(None)  # finding the layout takes longer than drawing
     plt.close(figure)
 
 
-def _print_table(name: str, table: pd.DataFrame) -> None:
-    rows = tables.cells(
-        table.head(_PRINTED_ROWS).drop(columns=_UNPRINTED.get(name, []), errors="ignore")
-    )
-    print(f"\n{tabulate(rows, 'firstrow', disable_numparse=True)}")
-    if len(table) > _PRINTED_ROWS:
-        print(f"... and {len(table) - _PRINTED_ROWS:,} more rows in {name}.csv")
-
-
 def _built_in(results: xr.Dataset) -> Problem | None:
-    """The problem, unless building it would run the user's code."""
+    """The problem, if a plot needs it and building it would not run the user's code."""
     recipe = settings_of(results)["problem"]["recipe"]
     is_built_in = not is_own(recipe) and recipe.get("name") in problems.names()
-    return problem_from(recipe, Path()) if is_built_in else None
-
-
-def _sweep_plots(results: xr.Dataset, problem: Problem | None) -> Plots:
-    if "sample" in results.dims:
-        yield "sensitivity", "sensitivity", results
-    elif grid_dims(results):
-        yield "heatmap", "heatmap", results
-    if has_fronts(results):
-        yield "front", "front", results
-    if "spread" in results:
-        yield from _curve_plots(results, "")
-    if "population" in results and results.sizes["coordinate"] == 2:
-        yield "population", "population", results, problem
-
-
-def _curve_plots(results: Any, suffix: str, x: str = "generation") -> Plots:
-    yield f"convergence{suffix}", "convergence", results, x
-    yield f"diversity{suffix}", "diversity", results, x
-    first = next(iter(results.values())) if isinstance(results, dict) else results
-    if "std_f" in first:
-        yield f"fitness_std{suffix}", "diversity", results, x, "std_f"
-    if "igd_plus" in first:
-        yield f"igd_plus{suffix}", "convergence", results, x, "igd_plus"
-
-
-def _study_tables(sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
-    about = json.loads(sweeps[0].attrs["study"])
-    runs = measures.trials(sweeps)
-    # A test needs both sides whole, or it would favour the runs that end soonest.
-    is_whole = len(runs) == sum(sweep["nfev"].size for sweep in sweeps)
-    if not is_whole:
-        return {"summary": measures.summarize(runs)}
-    if runs["algorithm"].nunique() > 1:
-        comparison = Comparison.of(sweeps, about.get("alpha", 0.05))
-        return {
-            "summary": comparison.table,
-            "tests": comparison.tests,
-            "classes": comparison.classes,
-        }
-    table = measures.summarize(runs)
-    cells = len(table) // len(sweeps)
-    published = pd.DataFrame(about.get("published", []))
-    for name in map(str, published):
-        place = list(table.columns).index(name) + 1 if name in table else len(table.columns)
-        table.insert(place, f"published_{name}", published[name].repeat(cells).to_numpy())
-    return {"summary": table} | ({"best": measures.best_settings(table)} if cells > 1 else {})
-
-
-def _study_plots(sweeps: list[xr.Dataset]) -> Plots:
-    runs = measures.trials(sweeps)
-    if "solved" in runs and runs["solved"].any():
-        yield "ecdf", "ecdf", runs
-    by_problem: dict[str, dict[str, xr.Dataset]] = {}
-    for sweep in filter(count_runs, sweeps):
-        labels = json.loads(sweep.attrs["study"])["labels"]
-        algorithm = labels.pop("algorithm")
-        by_problem.setdefault("\n".join(map(str, labels.values())), {})[algorithm] = sweep
-    if len(by_problem) > _PLOTTED_PROBLEMS:
-        return
-    for name, own in zip(_file_names(list(by_problem)), by_problem.values()):
-        results = own if len(own) > 1 else next(iter(own.values()))
-        suffix = f"_{name}" * (len(by_problem) > 1)
-        if has_fronts(sweeps[0]):
-            yield f"front{suffix}", "front", results
-        if "spread" in sweeps[0]:
-            yield from _curve_plots(results, suffix, "evals")
-
-
-def _file_names(titles: list[str]) -> list[str]:
-    """Names that differ on any file system, even for the titles "C+" and "c-"."""
-    names = [re.sub(r"\W+", "_", title)[:60] for title in titles]
-    folded = [name.casefold() for name in names]
-    return [
-        f"{name}-{folded[: i + 1].count(folded[i])}" if folded.count(folded[i]) > 1 else name
-        for i, name in enumerate(names)
-    ]
+    return problem_from(recipe, Path()) if is_built_in and "population" in results else None

@@ -58,6 +58,8 @@ class Algorithm(Settings):
     answers_with_mean: ClassVar[bool] = False
     # The dimensions at which a CPU runs it faster with its rows padded to whole vector registers.
     padded_dims: ClassVar[range] = range(0)
+    # Whether `wanted` falls far below `rows`, so that skipping the padding is worth a loop.
+    shrinks: ClassVar[bool] = False
     # Whether it cannot work without derivatives. The drivers then fall back on finite differences.
     needs_derivatives: ClassVar[bool] = False
     # Whether `has_converged` ends its runs, also where they use no derivatives.
@@ -160,8 +162,8 @@ class Algorithm(Settings):
         if self.survivors(search) is None or self.needs_derivatives or self.has_own_test:
             raise ValueError(
                 f"{type(self).__name__} learns from its own proposals, so it cannot take in edited "
-                "or refined candidates. DE, JADE, SHADE, LSHADE, ES, GA, CMAES, SepCMAES, OpenES, "
-                "PGPE, ARS, SNES and CRFMNES can. For restarts of refined ones, write "
+                "or refined candidates. DE and its adaptive forms, ES, GA, CMAES, SepCMAES, "
+                "OpenES, PGPE, ARS, SNES and CRFMNES can. For restarts of refined ones, write "
                 "Restart(Memetic(...))."
             )
         return search

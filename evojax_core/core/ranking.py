@@ -11,12 +11,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from evojax_core.core import varying
 from evojax_core.core.evaluation import Evaluation
-from evojax_core.core.platform import by_platform, materialize, when
+from evojax_core.core.platform import by_platform, materialize, most_of_any_run, when
 from evojax_core.core.tree import select, take
 
 # Up to this many members, comparing all pairs beats XLA's sort.
 _ALL_PAIRS_LIMIT = 192
+# Up to this many, it does so on average while a population shrinks.
+_COUNTING_LIMIT, _RIVALS_AT_ONCE = 2048, 8
 # JAX keeps a trace for each function that it reduces with, so these are made only once.
 _add_pairs, _least_of_pairs = partial(jax.tree.map, lax.add), partial(jax.tree.map, lax.min)
 
@@ -90,8 +93,14 @@ class Scores(Evaluation):
     def ranks(self) -> Array:
         """Each member's place, from 0 for the best. Ties keep their order."""
         if len(self) > _ALL_PAIRS_LIMIT:
-            return unsorted(self._indices(), self.order())
+            return inverse(self.order())
         return _counted_ranks(self._keys)
+
+    def ranks_of_first(self, count: Array) -> Array:
+        """`ranks`, if only padding follows the first `count`. A CPU takes time in proportion."""
+        if len(self) > _COUNTING_LIMIT:
+            return self.ranks()
+        return by_platform(self, count, cpu=_ranks_rival_by_rival, wide=lambda own, _: own.ranks())
 
     def centred_ranks(self) -> Array:
         """Ranks from -1/2 for the best to 1/2 for the worst. Ties share theirs."""
@@ -141,13 +150,13 @@ def lexicographic_order(*keys: Array) -> Array:
     """Indices that sort by the first of `keys`, then by the next. Ties keep their order."""
     if len(keys[0]) > 2 * _ALL_PAIRS_LIMIT:
         return by_platform(keys, cpu=_sorted_key_by_key, wide=_sorted)
-    return unsorted(jnp.arange(len(keys[0]), dtype=jnp.int32), _counted_ranks(keys))
+    return inverse(_counted_ranks(keys))
 
 
 def places(key: Array) -> Array:
     """Each item's place in `lexicographic_order`."""
     if len(key) > 2 * _ALL_PAIRS_LIMIT:
-        return unsorted(jnp.arange(len(key), dtype=jnp.int32), _sorted([key]))
+        return inverse(_sorted([key]))
     return _counted_ranks([key])
 
 
@@ -172,6 +181,26 @@ def _counted_ranks(keys: Sequence[Array]) -> Array:
     )
 
 
+def _ranks_rival_by_rival(scores: Scores, count: Array) -> Array:
+    spare = -len(scores) % _RIVALS_AT_ONCE
+    keys = [_ordinal(jnp.pad(key, (0, spare), constant_values=jnp.inf)) for key in scores._keys]
+    keys, index = materialize(keys), lax.iota(keys[0].dtype, len(keys[0]))
+
+    def add_rivals(turn: Array, ranks: Array) -> Array:
+        first = turn * _RIVALS_AT_ONCE
+        rivals = materialize([lax.dynamic_slice(key, [first], [_RIVALS_AT_ONCE]) for key in keys])
+        for i in range(_RIVALS_AT_ONCE):
+            ahead = first + i < index
+            for own, rival in zip(keys[::-1], rivals[::-1]):
+                ahead = rival[i] < own + ahead.astype(own.dtype)
+            ranks += ahead.astype(ranks.dtype)
+        return ranks
+
+    turns = -(-most_of_any_run(count) // _RIVALS_AT_ONCE)
+    ranks = varying.fori_loop(0, turns, add_rivals, jnp.zeros_like(index))
+    return jnp.where(index < count, ranks, index)[: len(scores)].astype(jnp.int32)
+
+
 def _ahead(keys: Sequence[Array], on_a_tie: Any) -> Array:
     """For each member, a row that says which rivals come before it."""
     ahead = on_a_tie
@@ -188,6 +217,11 @@ def unsorted(items: Array, order: Array) -> Array:
         .at[order]
         .set(items, unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False)
     )
+
+
+def inverse(permutation: Array) -> Array:
+    """It turns ranks into an order, and back."""
+    return unsorted(jnp.arange(len(permutation), dtype=jnp.int32), permutation)
 
 
 def _row_sums(a: Array, b: Array) -> tuple[Array, Array]:

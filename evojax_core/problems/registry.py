@@ -1,7 +1,7 @@
 """The table that built-in problems enter themselves in."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from evojax_core.core.problem import Problem
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    build: Callable[..., Problem]  # from a dimension, a seed and perhaps `objectives`
+    build: Callable[..., Problem]  # from a dimension, a seed and any `objectives` or `instance`
     tags: tuple[str, ...]
     dim: int | None  # None if it is scalable
     least_dim: int = 1
     dim_step: int = 1  # every dim is a multiple of this
     usual_dim: int | None = None  # of a scalable problem that has one
+    suite_dims: Sequence[int] = ()  # those at which its suite is run, if it is in BBOB or CEC
+    only_dims: Sequence[int] = ()  # if it has data for no others
 
 
 ENTRIES: dict[str, Entry] = {}

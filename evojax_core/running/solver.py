@@ -167,6 +167,7 @@ class Solver:
         table = {name: values[0] for name, values in results.tabled(report).items()}
         coords = {"coordinate": request.problem.space.labels()}
         attrs = results.attributes(request, settings, report["stop"])
+        attrs["dim"] = request.problem.dim  # a history has no `x` to tell it by
         (dataset,) = with_indicators([results.labelled(table, (), coords, attrs)])
         history = dataset[[str(name) for name in dataset if results.is_history(str(name))]]
         if not request.problem.is_multi_objective:

@@ -39,6 +39,7 @@ from evojax_core.tracing.identity import Identity
 from evojax_core.tracing.objective import Objective
 
 FINAL_SAMPLES = 32  # at most; the value of a noisy problem's answer is their mean
+_BLOCK = 32  # rows of a shrinking population that are evaluated together
 
 
 class Measurement(Record):
@@ -328,6 +329,8 @@ class Stepping(Record):
         if not objective.trace.always_calls_back():
             descends = algorithm.needs_derivatives or bool(self.offer and self.offer.residuals)
             is_uneven = descends and objective.trace.calls("while")
+            if algorithm.shrinks and state.rows > _BLOCK and self.mesh is None and not is_uneven:
+                return batches.in_blocks(evaluate, rows, state.count, blank, _BLOCK)
             return batches.for_each(evaluate, rows, state.count, blank, is_uneven)
         # The user's Python would see the padding, and pay for it.
         is_full = state.count == state.rows

@@ -131,7 +131,10 @@ def is_real(value: Any) -> bool:
 
 
 def labels(values: Sequence[Any]) -> np.ndarray:
-    """Numbers stay numbers; anything else is labelled with its text."""
+    """Numbers stay numbers, and None among them is NaN. Anything else is labelled with its text."""
+    given = [value for value in values if value is not None]
+    if 0 < len(given) < len(values) and all(map(is_real, given)):
+        return np.array(values, float)
     if all(map(is_real, values)) or all(isinstance(value, bool) for value in values):
         return np.array(values)
     namesakes: dict[str, list[Any]] = {}
@@ -148,9 +151,9 @@ def labels(values: Sequence[Any]) -> np.ndarray:
 
 
 def label_key(label: Any) -> Any:
-    """A label as a float if it is one, since among texts the number 1 is labelled "1"."""
+    """A label as a float if it is one, since among texts 1 is labelled "1", and NaN "None"."""
     try:
-        return float(label)
+        return "None" if math.isnan(number := float(label)) else number
     except ValueError:
         return str(label)
 

@@ -2,13 +2,20 @@
 
 from typing import Any, NamedTuple
 
-import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
 from evojax_core.analysis.datasets import by_label, grid_dims, has_fronts, settings_of
-from evojax_core.analysis.figures import MAX_CURVES, TooManyCells, plain, slices_of
+from evojax_core.analysis.plot.figures import (
+    MAX_CURVES,
+    TooManyCells,
+    add_legend,
+    new_figure,
+    plain,
+    slices_of,
+    style,
+)
 from evojax_core.running.pareto import Front
 from evojax_core.running.request import described_objectives
 
@@ -40,28 +47,27 @@ def front(results: Any) -> Figure:
     names = [f"objective {i}" for i in range(n)] if isinstance(names, int) else names
     flags = np.broadcast_to(problem.get("maximize", False), n)
     names = [plain(name) + " (maximised)" * bool(flag) for name, flag in zip(names, flags)]
-    figure = plt.figure(figsize=(max(6.7, 1.3 * n), 4.8), layout="constrained")
     has_runs = any("run" in getattr(each, "dims", ()) for each in labelled.values())
     captions = ["the run of median hypervolume"] * has_runs
     captions += ["the true front in grey"] * (problem.get("front") is not None and n < 4)
-    figure.suptitle("; ".join(filter(None, [plain(problem.get("name", "")), *captions])))
+    name = f"{problem['name']}, {problem['dim']}-D" if problem else ""
+    figure = new_figure(max(6, 1.3 * n), 4.6, "; ".join(filter(None, [name, *captions])))
     ax = figure.add_subplot(projection="3d" if n == 3 else None)
-    colours = plt.get_cmap("tab10" if len(fronts) <= 10 else "tab20")(range(len(fronts)))
-    handles = (_parallel if n > 3 else _scattered)(ax, fronts, names, colours)
+    handles = (_parallel if n > 3 else _scattered)(ax, fronts, names)
     if len(fronts) > 1:
-        figure.legend(handles, [plain(each.label) for each in fronts], loc="outside right center")
+        add_legend(figure, handles, [plain(each.label) for each in fronts])
     return figure
 
 
 def _fronts(label: str, results: Any) -> list[_Drawn]:
     if isinstance(results, Front):
         own = {"name": results.problem.name, "maximize": results.maximize}
+        own |= {"dim": results.problem.dim}
         return [_Drawn(label, results.fun, own | described_objectives(results.problem))]
     if isinstance(results, xr.Dataset) and has_fronts(results) and "fun" in results:
+        problem = settings_of(results)["problem"] | {"dim": results.sizes["coordinate"]}
         return [
-            _Drawn(
-                ", ".join(filter(None, (label, cell))), _median(part), settings_of(part)["problem"]
-            )
+            _Drawn(", ".join(filter(None, (label, cell))), _median(part), problem)
             for cell, part in slices_of(results, grid_dims(results), MAX_CURVES)
         ]
     if isinstance(results, xr.Dataset) or np.ndim(results) != 2 or np.shape(results)[1] < 2:
@@ -79,7 +85,7 @@ def _median(cell: xr.Dataset) -> np.ndarray:
     return cell["fun"].dropna("point").values
 
 
-def _scattered(ax: Any, fronts: list[_Drawn], names: list[str], colours: Any) -> list[Any]:
+def _scattered(ax: Any, fronts: list[_Drawn], names: list[str]) -> list[Any]:
     if (known := fronts[0].problem.get("front")) is not None:
         ax.scatter(*np.transpose(known), s=2, color="0.75")
     ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), names)))
@@ -90,20 +96,22 @@ def _scattered(ax: Any, fronts: list[_Drawn], names: list[str], colours: Any) ->
         ax.tick_params(labelsize=8)
         ax.xaxis.labelpad = ax.yaxis.labelpad = ax.zaxis.labelpad = 10
         ax.set_box_aspect(None, zoom=0.88)  # or else a label falls off the figure
-    return [ax.scatter(*each.points.T, s=14, color=c) for each, c in zip(fronts, colours)]
+    open_markers = {"linestyle": "none", "markevery": None, "fillstyle": "none"}
+    return [ax.plot(*each.points.T, **style(i) | open_markers)[0] for i, each in enumerate(fronts)]
 
 
-def _parallel(ax: Any, fronts: list[_Drawn], names: list[str], colours: Any) -> list[Any]:
+def _parallel(ax: Any, fronts: list[_Drawn], names: list[str]) -> list[Any]:
     """Each objective has an axis with its own scale, and each point is a line across them."""
     points = np.ma.masked_invalid(np.vstack([each.points for each in fronts]))
     low, high = (
         end(points, axis=0) if len(points) else np.zeros(len(names)) for end in (np.min, np.max)
     )
     handles = []
-    for each, colour in zip(fronts, colours):
+    for i, each in enumerate(fronts):
+        line = style(i) | {"marker": None}
         scaled = (each.points - low) / np.where(high > low, high - low, 1)
-        ax.plot(scaled.T, color=colour, alpha=0.4, linewidth=0.8)
-        handles += ax.plot([], color=colour)
+        ax.plot(scaled.T, **line | {"alpha": 0.4, "linewidth": 0.8})
+        handles += ax.plot([], **line)
     for i, ends in enumerate(zip(low, high)):
         ax.vlines(i, 0, 1, color="black", linewidth=0.8)
         for height, value in zip((-0.05, 1.03), ends):
