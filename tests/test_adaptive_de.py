@@ -32,7 +32,7 @@ def test_lshade_agrees_with_an_independent_implementation(name):
 @pytest.mark.parametrize(
     "algorithm,source,functions,wrong",
     [
-        (ec.JSO(), rivals.BREST, [5, 7, 8, 10, 15, 17], {"p": 1.0}),
+        (ec.JSO(), rivals.BREST, [5, 7, 8, 10, 15, 17], {"pop_size": 40}),
         (ec.LSRTDE(), rivals.STANOVOV, [5, 7, 8, 10, 16, 17], {"pressure": 30}),
     ],
     ids=["JSO", "LSRTDE"],

@@ -66,8 +66,9 @@ def test_friedman_on_ties_and_on_noise():
     "table,message",
     [
         (DEMSAR.head(1), "two or more problems"),
-        (DEMSAR.assign(name="iris"), r"set_index\('name'\)"),
-        (DEMSAR.replace(2.5, np.nan), "C4.5 has no value for"),
+        (DEMSAR.assign(name="1±0.1"), "name has no number for the problem 0, but '1±0.1'"),
+        (DEMSAR.set_axis(range(1, 15)).reset_index(), r"set_index\('index'\)"),
+        (DEMSAR.replace(2.5, np.nan), "has no number for the problem 5"),
     ],
 )
 def test_friedman_refuses_a_bad_table(table, message):
@@ -167,6 +168,28 @@ def test_without_an_optimum_nothing_is_solved_or_unsolved_and_a_maximum_keeps_it
     means = [sweep["fun"].mean() for sweep in found.sweeps]
     np.testing.assert_allclose(found.errors.numbers["mean"], means)
     assert found.errors.layout.bold == {(0, 1)} and "final value" in found.errors.layout.caption
+
+
+def test_the_table_has_the_digits_that_tell_the_best_and_a_grid_adds_no_problems():
+    ramp = np.arange(10.0) / 1000
+    runs = runs_with([(5003.08 + ramp, 5002.85 + ramp), (1 + ramp, 2 + ramp), (2 + ramp, 3 + ramp)])
+    runs.insert(3, "F", np.repeat([0.5, 0.5, 0.8], 20))
+    table = error_table(contests(runs.replace("cec2022_3", "cec2022_2")), 0.05, "A", ["F"])
+    assert [cell.split()[0] for cell in table.layout.rows[0][1:]] == ["5.0031e+03", "5.0029e+03"]
+    assert table.layout.bold == {(0, 2), (1, 1), (2, 1)}
+    alike = error_table(
+        contests(runs_with([([7.0] * 10, [7.0] * 9 + [7 + 5e-8])]), 1e-8), 0.05, "A"
+    )
+    assert alike.layout.bold == {(0, 1), (0, 2)} and alike.layout.rows[0][2].startswith("7.00e")
+    assert table.ranks.to_dict("index") == {"F1": {"A": 2, "B": 1}, "F2": {"A": 1, "B": 2}}
+
+
+def test_unequal_budgets_and_a_beaten_optimum_are_announced():
+    problem = bowl_problem().replace(optimum=0)
+    with pytest.warns(UserWarning, match="12 for bad, 99 for big"), pytest.raises(ValueError):
+        ec.compare(RIVALS | {"big": ec.DE(99)}, problem, max_generations=9, dtype="x")
+    with pytest.warns(UserWarning, match="beat its optimum=50"):
+        ec.study(RIVALS, problem.replace(optimum=50), runs=2, max_evals=900)
 
 
 @pytest.mark.slow

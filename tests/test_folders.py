@@ -112,7 +112,7 @@ def test_an_interrupted_extension_and_an_interrupted_study_open(tmp_path):
 
     problem = PROBLEM.replace(fn=failing_after(70, RuntimeError)[0], optimum=0.0)
     with pytest.raises(RuntimeError):
-        ec.compare([ec.DE(10), ec.GA(10)], problem, out=tmp_path / "study", **options)
+        ec.study({"DE": ec.DE(10), "GA": ec.GA(10)}, problem, out=tmp_path / "study", **options)
     sweeps = ec.load_results(tmp_path / "study")
     assert list(map(finished, sweeps)) == [1, 0] and ec.trials(sweeps)["algorithm"].tolist() == [
         "DE"

@@ -99,6 +99,7 @@ def test_a_schedule_that_cannot_work_is_refused():
 
 
 TAKE_EDITS = "OpenES DE CMAES JADE SHADE LSHADE ES GA SepCMAES PGPE SNES ARS CRFMNES".split()  # noqa: SIM905
+TAKE_EDITS += ["JSO", "LSRTDE"]
 
 
 @kinds(*TAKE_EDITS, quick=3)

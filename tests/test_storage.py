@@ -245,7 +245,7 @@ def same(a, b):
 @pytest.mark.slow
 def test_a_saved_state_goes_on_with_the_same_bits(algorithm, tmp_path):
     fresh = algorithm.init(KEY, ec.Box(-2, 2, 3))
-    if isinstance(algorithm, ec.ARS | ec.CRFMNES):  # which version 1 did not have
+    if isinstance(algorithm, ec.ARS | ec.CRFMNES | ec.JSO | ec.LSRTDE):  # not in version 1
         stored = advanced(algorithm, fresh, 3)
     else:
         stored = ec.load(VERSION_1 / f"{name_of(algorithm)}.npz", like=fresh)

@@ -253,7 +253,8 @@ def test_a_process_sizes_its_tiles_from_its_own_share(side_by_side, monkeypatch)
 @pytest.mark.parametrize("algorithm", [*ZOO, ec.OpenES(500), ec.Memetic(ec.DE())], ids=name_of)
 @pytest.mark.slow
 def test_a_program_for_cuda_has_no_tuning_for_a_cpu_and_no_call_to_the_host(algorithm, monkeypatch):
-    monkeypatch.setattr("evojax_core.running.run.can_target_accelerator", lambda: True)
+    for module in ("run", "batches"):
+        monkeypatch.setattr(f"evojax_core.running.{module}.can_target_accelerator", lambda: True)
     problem = ec.problems.get("rastrigin", 25).replace(constraints=lambda x: jnp.cos(x[0]))
 
     def one_run(key):

@@ -39,8 +39,13 @@ def name_of(algorithm):
 
 def _cases(algorithms, *marks):
     """An algorithm's tests stay in one process, where they share compiled programs."""
+    variant = {"JSO": [pytest.mark.slow]}  # it has LSHADE's step, but for some numbers
     return [
-        pytest.param(a, id=name_of(a), marks=[pytest.mark.xdist_group(name_of(a)), *marks])
+        pytest.param(
+            a,
+            id=name_of(a),
+            marks=[pytest.mark.xdist_group(name_of(a)), *marks, *variant.get(name_of(a), [])],
+        )
         for a in algorithms
     ]
 

@@ -94,7 +94,7 @@ class LSRTDE(Algorithm):
         )
 
     def propose(self, search: TwoPopulations, ctx: Context) -> tuple[Array, TwoPopulations]:
-        """The mutation is r-new-to-ptop/n/t."""
+        """A random one of the newest moves towards one of the best, and along a difference."""
         n, size, rng, rate = self.rows, search.size, ctx.rng, search.success_rate
         F = 0.4 + 0.25 * jnp.tanh(5 * rate) + 0.02 * rng.normal(n)
         CR = take(search.memory, rng.integers(self.memory_size, n)) + 0.05 * rng.normal(n)
@@ -140,11 +140,10 @@ class LSRTDE(Algorithm):
         population, newest_scores = queued(kept)
         rivals = listed(jnp.arange(2 * self.rows, dtype=jnp.int32))[1]
         rivals = rivals.only(jnp.arange(2 * self.rows) < search.size + successes)
-        top, top_scores = listed(
-            inverse(rivals.ranks_of_first(search.size + successes))[: self.rows]
-        )
+        order = inverse(rivals.ranks_of_first(search.size + successes))
+        top, top_scores = listed(order[: self.rows])
 
-        gain = gains(before, scores, won)
+        learned = (search.memory + lehmer_mean(search.CR, gains(before, scores, won))) / 2
         learns = (successes > 0) & (ctx.generation > 0)
         here = learns & (jnp.arange(self.memory_size) == search.cursor)
         rate = (successes / search.size).astype(x.dtype)
@@ -156,28 +155,22 @@ class LSRTDE(Algorithm):
             top_scores=top_scores.only(rows < size),
             size=size,
             success_rate=jnp.where(ctx.generation > 0, rate, search.success_rate),
-            memory=jnp.where(
-                here, (search.memory + lehmer_mean(search.CR, gain)) / 2, search.memory
-            ),
+            memory=jnp.where(here, learned, search.memory),
             cursor=(search.cursor + learns) % self.memory_size,
         )
 
 
 def _either(is_first: Array, first: tuple[Any, Array], second: tuple[Any, Array]) -> Any:
     """Rows from one of two tables of points and scores, each of which comes with its indices."""
-    return select(
-        is_first,
-        *(
-            take(table, materialize(rows.clip(0, len(table[0]) - 1)))
-            for table, rows in (first, second)
-        ),
-    )
+
+    def rows_of(table: Any, rows: Array) -> Any:
+        return take(table, materialize(rows.clip(0, len(table[0]) - 1)))
+
+    return select(is_first, rows_of(*first), rows_of(*second))
 
 
 def _chosen_first(is_chosen: Array) -> Array:
     """The indices of the chosen rows, and then of the others, each in their order."""
-    rows, so_far = (
-        jnp.arange(len(is_chosen), dtype=jnp.int32),
-        jnp.cumsum(is_chosen, dtype=jnp.int32),
-    )
+    rows = jnp.arange(len(is_chosen), dtype=jnp.int32)
+    so_far = jnp.cumsum(is_chosen, dtype=jnp.int32)
     return inverse(jnp.where(is_chosen, so_far - 1, so_far[-1] + rows - so_far))

@@ -3,23 +3,21 @@
 import dataclasses
 import functools
 import warnings
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
+from evojax_core.analysis.cautions import cautions
 from evojax_core.analysis.contests import contests
-from evojax_core.analysis.datasets import about_study
+from evojax_core.analysis.datasets import about_study, settings_of
 from evojax_core.analysis.error_table import ErrorTable, error_table
 from evojax_core.analysis.friedman import Friedman, friedman
-from evojax_core.analysis.headings import headings
 from evojax_core.analysis.measures import summarize, trials
-from evojax_core.analysis.significance import Contest, pairs, runs_needed, verdicts
-from evojax_core.analysis.study import RUNS, as_cases, checked_judging, label_of, study
+from evojax_core.analysis.significance import Contest, verdicts
+from evojax_core.analysis.study import as_cases, checked_judging, label_of, study
 from evojax_core.core import checks
-from evojax_core.sweeps.design import as_design
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,16 +78,14 @@ class Comparison:
     def errors(self) -> ErrorTable:
         """The table of problems by algorithms, with verdicts for the control or else the first."""
         control = self.control or self.runs["algorithm"].iloc[0]
-        return error_table(self._contests, self.alpha, control)
+        axes = ["sample", *settings_of(self.sweeps[0])["grid"]]
+        return error_table(self._contests, self.alpha, control, axes)
 
     @functools.cached_property
     def friedman(self) -> Friedman:
         """Friedman's test on the means in `errors`. It needs two or more problems."""
-        title, names = headings([labels for labels, _ in self._contests])
-        ranks = self.errors.numbers["rank"].to_numpy().reshape(len(names), -1)
-        table = pd.DataFrame(ranks, names, self.runs["algorithm"].unique())
-        found = friedman(table, control=self.control, alpha=self.alpha)
-        return dataclasses.replace(found, title=title)
+        found = friedman(self.errors.ranks, control=self.control, alpha=self.alpha)
+        return dataclasses.replace(found, title=self.errors.title)
 
     def at(self, dim: int) -> Comparison:
         """The comparison on the problems of one dimension, with its tests made again."""
@@ -99,7 +95,7 @@ class Comparison:
         return Comparison.of(chosen, self.alpha, self.control)
 
     def __repr__(self) -> str:
-        several = len(self._contests) > 1
+        several = len(self.errors.ranks) > 1
         return "\n\n".join(map(str, [self.errors, *([self.friedman] if several else [])]))
 
 
@@ -114,7 +110,8 @@ def compare(
 ) -> Comparison:
     """Run each algorithm on each problem at equal budgets, and test whether they differ.
 
-    If the runs are too few for any verdict, a warning says how many it takes, before the work.
+    Before the work, it warns if the runs are too few for any verdict, and says how many it takes.
+    It also warns if `max_generations` alone would give the algorithms different budgets.
 
     Args:
         algorithms: A list, or a dict from labels to algorithms. None stands for the default.
@@ -128,8 +125,8 @@ def compare(
     """
     algorithms, cases = labelled(algorithms), as_cases(problems)
     judging = checked_judging(cases, list(algorithms), alpha, indicator, control)
-    if shortage := too_few_runs(list(algorithms), cases, judging, options):
-        warnings.warn(shortage, stacklevel=2)
+    for caution in cautions(algorithms, cases, judging, options):
+        warnings.warn(caution, stacklevel=2)
     return Comparison.of(study(algorithms, cases, extra=judging, **options))
 
 
@@ -143,24 +140,6 @@ def labelled(algorithms: Any) -> dict[str, Any]:
         name if names.count(name) == 1 else f"{name} {names[: i + 1].count(name)}": algorithm
         for i, (name, algorithm) in enumerate(zip(names, algorithms))
     }
-
-
-def too_few_runs(
-    labels: list[str], cases: list[Any], judging: dict[str, Any], options: dict[str, Any]
-) -> str:
-    """Why a comparison with these `options` of `study` can reach no verdict, if that is so."""
-    runs = checks.integer("runs", options.get("runs", RUNS), 1)
-    instances = Counter((problem.name, problem.dim, repr(own)) for problem, own in cases)
-    cells = as_design(options.get("grid"), runs).cells
-    tests = len(instances) * cells * len(list(pairs(labels, judging.get("control"))))
-    needed = -(-runs_needed(tests, judging["alpha"]) // min(instances.values()))
-    if runs >= needed:
-        return ""
-    return (
-        f"With runs={runs}, even an algorithm that always wins may get no verdict. At alpha="
-        f"{judging['alpha']:g} over {tests} test{'s' * (tests > 1)}, that takes runs={needed}, "
-        "and closer contests take more."
-    )
 
 
 def _by_class(found: list[Contest], tests: pd.DataFrame) -> pd.DataFrame:

@@ -12,12 +12,15 @@ _ROUNDING = 1e-12  # relative to the objective's value
 def contests(runs: pd.DataFrame, tolerance: float | None = None) -> list[Contest]:
     """The runs on each problem and cell, with more columns, in which lower is better.
 
-    `loss` is the final error, or else the minimised value. `accuracy` ranks the runs by that alone,
-    and `standing` also puts the quicker of two solved runs first.
+    `loss` is the final error, or else the minimised value. Losses within `resolution` are equal.
+    `accuracy` ranks the runs by that alone, and `standing` also puts the quicker of two solved runs
+    first.
     """
     keys, found = [key for key in key_columns(runs) if key != "algorithm"], []
     for key, own in runs.groupby(keys, sort=False, dropna=False):
-        loss, violation = _losses(own, tolerance), own["violation"].fillna(np.inf)
+        least_step = (tolerance or 0) if has_optimum(own) else 0
+        own = own.assign(resolution=np.maximum(_ROUNDING * abs(own["cost"]), least_step))
+        loss, violation = _losses(own), own["violation"].fillna(np.inf)
         if "solved" in own:
             violation = violation.where(np.isfinite(own["cost"]), np.inf)
             unsolved, time = ~own["solved"], own["runtime"].where(own["solved"], 0)
@@ -40,18 +43,17 @@ def has_optimum(runs: pd.DataFrame) -> bool:
     return "error" in runs and bool(np.isfinite(runs["error"]).any())
 
 
-def _losses(runs: pd.DataFrame, tolerance: float | None) -> pd.Series:
+def _losses(runs: pd.DataFrame) -> pd.Series:
     cost = runs["cost"].astype(float)
     cost = cost.where(np.isfinite(cost), np.inf)
     if not has_optimum(runs):
-        return _levelled(cost, _ROUNDING * abs(cost))
+        return levelled(cost, runs["resolution"])
     # An infeasible run has no error. It ranks by its violation, and then by its value.
     error = runs["error"].where(np.isfinite(runs["error"]), cost)
-    resolution = np.maximum(_ROUNDING * abs(cost), tolerance or 0)
-    return _levelled(error.mask(runs["solved"]), resolution).fillna(0)
+    return levelled(error.mask(runs["solved"]), runs["resolution"]).fillna(0)
 
 
-def _levelled(values: pd.Series, resolution: pd.Series) -> pd.Series:
+def levelled(values: pd.Series, resolution: pd.Series) -> pd.Series:
     """With values that are within `resolution` of a lower one made equal to it.
 
     Runs that end in one local optimum differ by rounding, and by more for one algorithm than for

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evojax_core.analysis.contests import has_optimum
+from evojax_core.analysis.contests import has_optimum, levelled
 from evojax_core.analysis.headings import headings
 from evojax_core.analysis.layout import Layout, as_html, as_text
 from evojax_core.analysis.measures import standard_deviation
@@ -24,11 +24,17 @@ class ErrorTable:
 
     Attributes:
         numbers: A row for each problem and algorithm: the `mean` and `std` over its runs, how many
-            of them `failed`, its `rank`, and the control's `verdict` against it with its p-values.
+            of them `failed` and of those how many were only `infeasible`, its `rank`, and the
+            control's `verdict` against it with its p-values.
+        ranks: Of each algorithm on each problem. The cells of a grid are not independent problems,
+            so their ranks are averaged and ranked again.
+        title: What the problems have in common.
         layout: The same as the cells and the caption of a printed table.
     """
 
     numbers: pd.DataFrame
+    ranks: pd.DataFrame
+    title: str
     layout: Layout
 
     def __str__(self) -> str:
@@ -40,7 +46,9 @@ class ErrorTable:
         return as_html(self.layout)
 
 
-def error_table(contests: Sequence[Contest], alpha: float, control: str) -> ErrorTable:
+def error_table(
+    contests: Sequence[Contest], alpha: float, control: str, grid_axes: Sequence[str] = ()
+) -> ErrorTable:
     tests = verdicts(contests, "accuracy", alpha, control)
     marks = np.select(
         [tests["better"] == control, tests["better"] != "", tests["too_few_runs"]],
@@ -53,8 +61,15 @@ def error_table(contests: Sequence[Contest], alpha: float, control: str) -> Erro
     numbers = numbers.assign(
         verdict=tests["mark"].map(_WORDS), p=tests["p"], p_holm=tests["p_holm"]
     )
-    layout = _laid_out(numbers.assign(mark=tests["mark"]), contests, alpha, control)
-    return ErrorTable(numbers, layout)
+    title, problems = headings(
+        [{key: labels[key] for key in labels if key not in grid_axes} for labels, _ in contests]
+    )
+    by_cell = numbers["rank"].to_numpy().reshape(len(contests), -1)
+    ranks = pd.DataFrame(by_cell, problems, numbers["algorithm"].unique())
+    ranks = ranks.groupby(level=0, sort=False).mean().rank(axis=1)
+    layout = _laid_out(numbers.assign(mark=tests["mark"]), ranks, contests, control)
+    caption = _caption(layout.caption, numbers, contests, alpha, control)
+    return ErrorTable(numbers, ranks, title, dataclasses.replace(layout, caption=caption))
 
 
 def _sign(runs: pd.DataFrame) -> int:
@@ -73,46 +88,56 @@ def _moments(labels: dict[str, Any], runs: pd.DataFrame) -> pd.DataFrame:
         spread = standard_deviation(loss - loss[0]) * math.sqrt(n / (n - 1)) if n > 1 else np.nan
         mean = loss[0] + np.mean(loss - loss[0]) if n else np.nan  # exact if they are all alike
         counts = {"algorithm": algorithm, "runs": len(own), "failed": len(own) - n}
+        counts["infeasible"] = int(((own["violation"] > 0) & np.isfinite(own["cost"])).sum())
         rows.append(labels | counts | {"mean": mean, "std": spread})
     table = pd.DataFrame(rows)
-    rank = table.groupby(["failed", "mean"], dropna=False).ngroup().rank()
+    resolution = pd.Series(runs["resolution"][np.isfinite(runs["loss"])].min(), table.index)
+    keys = [table["failed"], levelled(table["mean"], resolution)]
+    rank = table.groupby(keys, dropna=False).ngroup().rank()
     return table.assign(mean=_sign(runs) * table["mean"] + 0.0, rank=rank)
 
 
 def _laid_out(
-    numbers: pd.DataFrame, contests: Sequence[Contest], alpha: float, control: str
+    numbers: pd.DataFrame, ranks: pd.DataFrame, contests: Sequence[Contest], control: str
 ) -> Layout:
+    """With the title alone for its caption."""
     title, names = headings([labels for labels, _ in contests])
     algorithms = list(dict.fromkeys([control, *numbers["algorithm"]]))
     rows, bold = [], set()
-    for i, name in enumerate(names):
+    for i, (name, (_, runs)) in enumerate(zip(names, contests)):
         own = numbers.iloc[i * len(algorithms) :][: len(algorithms)]
         own = own.set_index("algorithm").loc[algorithms]
-        rows.append([name or title, *(_cell(row) for _, row in own.iterrows())])
-        # Two means that print alike are both the best, or a reader would wonder why not.
-        printed = own["failed"].astype(str) + own["mean"].map(_number)
-        is_best = (printed == printed[own["rank"].idxmin()]) & own["mean"].notna()
+        name = (name or title) + " (maximised)" * (_sign(runs) < 0 and "hypervolume" not in runs)
+        is_best = (own["rank"] == own["rank"].min()) & own["mean"].notna()
+        digits = _digits(own["mean"][~is_best].dropna(), own["mean"][is_best].min())
+        rows.append([name, *(_cell(row, digits) for _, row in own.iterrows())])
         bold |= {(i, j) for j, is_bold in enumerate(is_best, 1) if is_bold}
 
     marks = [BETTER, EQUAL, WORSE] + [UNDECIDED] * bool((numbers["mark"] == UNDECIDED).any())
-    of = {name: numbers[numbers["algorithm"] == name] for name in algorithms}
-    counts = ["/".join(str((own["mark"] == m).sum()) for m in marks) for own in of.values()]
-    footer = [["/".join(marks), "", *counts[1:]]]
-    footer += [["Mean rank", *(f"{own['rank'].mean():.2f}" for own in of.values())]] * (
-        len(rows) > 1
-    )
-    caption = _caption(title, numbers, contests, alpha, control)
-    return Layout(["Problem", *algorithms], rows, 1, footer, bold, caption)
+    columns = [numbers["mark"][numbers["algorithm"] == name] for name in algorithms[1:]]
+    counts = ["/".join(str((column == mark).sum()) for mark in marks) for column in columns]
+    footer = [["/".join(marks), "", *counts]]
+    if len(ranks) > 1:
+        footer.append(["Mean rank", *(f"{ranks[name].mean():.2f}" for name in algorithms)])
+    return Layout(["Problem", *algorithms], rows, 1, footer, bold, title)
 
 
-def _number(value: float) -> str:
-    return f"{value:.2e}"
+def _digits(means: pd.Series, best: float) -> int:
+    """Three, or as many as it takes to tell the best mean from the others."""
+    others = means[means != best]
+    enough = (n for n in range(3, 13) if all(_number(m, n) != _number(best, n) for m in others))
+    return next(enough, 13)
 
 
-def _cell(row: pd.Series) -> str:
-    parts = [_number(row["mean"])] if row["failed"] < row["runs"] else []
+def _number(value: float, digits: int = 3) -> str:
+    return f"{value:.{digits - 1}e}"
+
+
+def _cell(row: pd.Series, digits: int) -> str:
+    parts = [_number(row["mean"], digits)] if row["failed"] < row["runs"] else []
     parts += [f"± {_number(row['std'])}"] * bool(pd.notna(row["std"]))
-    parts += [f"({row['failed']} failed)"] * bool(row["failed"])
+    left_out = {"infeasible": row["infeasible"], "failed": row["failed"] - row["infeasible"]}
+    parts += [f"({n} {why})" for why, n in left_out.items() if n]
     return " ".join(parts + [row["mark"]] * bool(pd.notna(row["mark"])))
 
 
@@ -137,6 +162,6 @@ def _caption(
         "from, or worse than that column, by the two-sided Wilcoxon rank-sum test at the "
         f"{alpha:g} level with Holm's correction over the table.",
         f"{UNDECIDED} means that the runs are too few to tell."
-        * bool((numbers["mark"] == UNDECIDED).any()),
+        * bool((numbers["verdict"] == _WORDS[UNDECIDED]).any()),
     ]
     return " ".join(filter(None, sentences))

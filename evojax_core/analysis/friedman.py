@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy  # its submodules load on first use
 
+from evojax_core.analysis.layout import Layout
 from evojax_core.analysis.significance import holm, pairs
 from evojax_core.core import checks
 
@@ -51,17 +52,35 @@ class Friedman:
         """The name of the post-hoc test."""
         return "Nemenyi's test" if self.control is None else f"Holm's test against {self.control}"
 
+    @property
+    def layout(self) -> Layout:
+        """The mean ranks and the post-hoc verdicts as a table, which `write_table` saves."""
+        rows = []
+        for name, rank in self.mean_ranks.items():
+            won = self.tests[self.tests["better"] == name]
+            beaten = won["b"].where(won["a"] == name, won["a"])
+            wins = [f"{other} ({p:.2g})" for other, p in zip(beaten, won["p_adjusted"])]
+            rows.append([str(name), f"{rank:.2f}", ", ".join(wins)])
+        caption = (
+            f"{self.title}. " * bool(self.title) + f"Mean ranks over {len(self.ranks)} problems. "
+            f"Friedman's χ²({len(rows) - 1}) = {self.statistic:.2f}, p = {self.p:.3g}. The last "
+            f"column is by {self.post_hoc} at the {self.alpha:g} level."
+        )
+        return Layout(
+            ["Algorithm", "Mean rank", "Ranks above (adjusted p)"], rows, 1, caption=caption
+        )
+
     def __str__(self) -> str:
         problems, k = self.ranks.shape
         ranks = ", ".join(f"{name} {rank:.2f}" for name, rank in self.mean_ranks.items())
         wins = [
-            f"{better} ranks above {b if better == a else a} (adjusted p = {p:.2g})"
+            f"{better} ranks above {b if better == a else a} (adjusted p = {p:.3g})"
             for a, b, p, better in self.tests[["a", "b", "p_adjusted", "better"]].to_numpy()
             if better
         ]
         text = (
             f"The mean ranks over {problems} problems are {ranks}. Friedman's test gives "
-            f"χ²({k - 1}) = {self.statistic:.2f}, p = {self.p:.2g}"
+            f"χ²({k - 1}) = {self.statistic:.2f}, p = {self.p:.3g}"
         )
         if self.p > self.alpha:
             return f"{text}, so at the {self.alpha:g} level they show no difference."
@@ -143,12 +162,17 @@ def _checked(table: Any) -> pd.DataFrame:
         )
     if table.columns.has_duplicates:
         raise ValueError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}.")
-    for name, column in table.items():
-        if not pd.api.types.is_numeric_dtype(column):
-            raise TypeError(
-                f"The column {name!r} holds more than numbers. If it names the problems, make it "
-                f"the index: table.set_index({name!r})."
-            )
-        if column.isna().any():
-            raise ValueError(f"{name} has no value for {column.index[column.isna()][0]!r}.")
-    return table
+    first, numbers = table.columns[0], table.apply(pd.to_numeric, errors="coerce")
+    is_counting = len(table) > 3 and (numbers[first] == np.arange(1, len(table) + 1)).all()
+    if is_counting or numbers[first].isna().all():
+        raise ValueError(
+            f"The first column, {first!r}, seems to name the problems, as it starts with "
+            f"{table[first].iloc[0]!r}. If so, make it the index: table.set_index({first!r}). "
+            "Every other cell must be one number."
+        )
+    for row, column in np.argwhere(numbers.isna())[:1]:
+        raise ValueError(
+            f"{table.columns[column]} has no number for the problem {table.index[row]!r}, but "
+            f"{table.iloc[row, column]!r}."
+        )
+    return numbers

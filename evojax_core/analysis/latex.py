@@ -42,8 +42,8 @@ def escaped(text: str) -> str:
     return text.translate(_TRANSLATION).replace("--", "-{}-").replace("$$", "${}$")
 
 
-def as_latex(layout: Layout) -> str:
-    """As many tabulars as it takes. If the table has a caption, each is in a float."""
+def as_latex(layout: Layout, name: str) -> str:
+    """As many tabulars as it takes. With a caption they are floats, which span two columns."""
     header, *lines = layout.marked_up(escaped, r"{{\bfseries\boldmath {}}}")
     body, footer = lines[: len(layout.rows)], lines[len(layout.rows) :]
     length = math.ceil(len(body) / max(math.ceil(len(body) / _MOST_ROWS), 1))
@@ -55,10 +55,11 @@ def as_latex(layout: Layout) -> str:
     ]
     if not layout.caption:
         return "\n\n\\medskip\n".join(tabulars) + "\n"
-    captions = [escaped(layout.caption), *["Continued."] * (len(tabulars) - 1)]
+    label = re.sub(r"[^\w-]", "-", name, flags=re.ASCII)
+    captions = [f"\\caption{{{escaped(layout.caption)}}}\\label{{tab:{label}}}"]
+    captions += [f"\\caption{{Table~\\ref{{tab:{label}}}, continued.}}"] * (len(tabulars) - 1)
     return "".join(
-        f"\\begin{{table}}[htbp]\n\\centering\n\\caption{{{caption}}}\n\\smallskip\n{tabular}\n"
-        "\\end{table}\n"
+        f"\\begin{{table*}}[htbp]\n\\centering\n{caption}\n\\smallskip\n{tabular}\n\\end{{table*}}\n"
         for caption, tabular in zip(captions, tabulars)
     )
 

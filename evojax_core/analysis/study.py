@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 RUNS, TOLERANCE = 25, 1e-6
+_DOUBT = 1e-3  # relative; a published optimum is often rounded
 _COARSE_HISTORY = History(dense=32)
 
 
@@ -76,7 +78,24 @@ def study(
             labels.append(names | describe(settings))
             about = json.dumps({"labels": labels[-1], "tolerance": tolerance, **(extra or {})})
             experiments.append(Experiment(request, algorithm, grid, runs, seed + i, study=about))
-    return perform(experiments, out, device, progress, labels)
+    sweeps = perform(experiments, out, device, progress, labels)
+    for experiment, sweep in zip(experiments, sweeps):
+        _doubt_optimum(experiment.request.problem, sweep)
+    return sweeps
+
+
+def _doubt_optimum(problem: Problem, sweep: "xr.Dataset") -> None:
+    if problem.optimum is None or problem.varies:
+        return
+    gains = (sweep["fun"] - problem.optimum) * (1 if problem.maximize else -1)
+    if (gain := gains.where(sweep["feasible"]).max().item()) > _DOUBT * max(
+        abs(problem.optimum), 1
+    ):
+        warnings.warn(
+            f"A run on {problem.name} beat its optimum={problem.optimum:g} by {gain:.3g}. If that "
+            "is not the best value, runs count as solved too soon.",
+            stacklevel=3,
+        )
 
 
 def budgets_at(dim: int, budgets: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import numbers
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +17,14 @@ from evojax_core.analysis.datasets import (
     settings_of,
 )
 from evojax_core.analysis.error_table import ErrorTable
+from evojax_core.analysis.friedman import Friedman
 from evojax_core.analysis.headings import setting_text
 from evojax_core.analysis.latex import as_latex
 from evojax_core.analysis.layout import Layout, as_markdown
 from evojax_core.core import checks
 from evojax_core.storage.files import atomically
+
+type Table = pd.DataFrame | ErrorTable | Friedman
 
 _FIRST_MEASURES = ("runs", "a12", "problems")
 
@@ -50,9 +52,9 @@ def cell_text(value: Any) -> str:
     return " ".join(str(value).split())
 
 
-def laid_out(table: pd.DataFrame | ErrorTable) -> Layout:
+def laid_out(table: Table) -> Layout:
     """The table as text. Settings, which come before the first measure, keep their digits."""
-    if isinstance(table, ErrorTable):
+    if not isinstance(table, pd.DataFrame):
         return table.layout
     names = list(table.columns)
     keys = next((names.index(name) for name in _FIRST_MEASURES if name in names), 0)
@@ -63,42 +65,48 @@ def laid_out(table: pd.DataFrame | ErrorTable) -> Layout:
     return Layout([cell_text(name) for name in names], rows, keys or min(len(names), 1))
 
 
-def _csv(table: pd.DataFrame | ErrorTable) -> str:
+def _csv(table: Table) -> str:
     def inert(value: Any) -> Any:
         # A spreadsheet would run text that starts like a formula.
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else value
 
-    table = table.numbers if isinstance(table, ErrorTable) else table
+    if not isinstance(table, pd.DataFrame):
+        table = table.numbers if isinstance(table, ErrorTable) else table.tests
     text = {str(name): table[name].map(inert) for name in table.select_dtypes(exclude="number")}
     return table.assign(**text).rename(columns=inert).to_csv(index=False, lineterminator="\n")
 
 
-FORMATS: dict[str, Callable[[Any], str]] = {
-    ".csv": _csv,
-    ".md": lambda table: as_markdown(laid_out(table)),
-    ".tex": lambda table: as_latex(laid_out(table)),
-}
+def formatted(table: Table, name: str) -> str:
+    """The text of the file of this name."""
+    path = Path(name)
+    match checks.one_of("table format", path.suffix, [".csv", ".md", ".tex"]):
+        case ".csv":
+            return _csv(table)
+        case ".md":
+            return as_markdown(laid_out(table))
+    return as_latex(laid_out(table), path.stem)
 
 
-def write_table(table: pd.DataFrame | pd.Series | ErrorTable, path: str | os.PathLike[str]) -> None:
+def write_table(table: Table | pd.Series, path: str | os.PathLike[str]) -> None:
     """Save a table.
 
     Args:
-        table: A DataFrame, or a comparison's `errors`. An index of names becomes a column.
+        table: A DataFrame, or a comparison's `errors` or `friedman`. An index of names becomes a
+            column.
         path: Its ending gives the format: .csv, which keeps every digit, .md or .tex. The last
             needs the LaTeX packages booktabs and graphicx, and is split and scaled to fit a page.
     """
     path = Path(path)
-    if not isinstance(table, pd.DataFrame | pd.Series | ErrorTable):
+    if not isinstance(table, pd.DataFrame | pd.Series | ErrorTable | Friedman):
         raise TypeError(
             f"write_table needs a DataFrame, got a {type(table).__name__}. Of a comparison, give "
-            ".errors, .table, .tests, .classes, .friedman.mean_ranks or .friedman.tests."
+            ".errors, .friedman, .table, .tests or .classes."
         )
-    if not isinstance(table, ErrorTable):
+    if isinstance(table, pd.DataFrame | pd.Series):
         table = pd.DataFrame(table)
         if any(table.index.names) or not pd.api.types.is_integer_dtype(table.index):
             table = table.reset_index()
-    text = FORMATS[checks.one_of("table format", path.suffix, FORMATS)](table)
+    text = formatted(table, path.name)
     with atomically(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

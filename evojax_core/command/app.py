@@ -83,10 +83,10 @@ def _perform(config: Config, out: Path, device: str | None) -> Any:
     from evojax_core.analysis.study import characterization, study
 
     if config.task == "compare":
-        from evojax_core.analysis.comparison import too_few_runs
+        from evojax_core.analysis.cautions import cautions
 
-        if shortage := too_few_runs(list(config.algorithms), config.cases, config.judging, options):
-            typer.echo(f"Warning: {shortage}", err=True)
+        for caution in cautions(config.algorithms, config.cases, config.judging, options):
+            typer.echo(f"Warning: {caution}", err=True)
         return study(config.algorithms, config.cases, extra=config.judging, **options)
     return characterization(
         algorithm, config.cases, extra={"published": config.published}, **options

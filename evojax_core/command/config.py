@@ -1,6 +1,7 @@
 """Reading a TOML config into a call of `sweep` or `study`."""
 
 import dataclasses
+import itertools
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,8 @@ def _config(spec: dict[str, Any], folder: Path) -> Config:
     task = checks.one_of("task", spec.get("task", "sweep"), _KEYS)
     for key in spec:
         if key not in _KEYS[task] and (tasks := [t for t in _KEYS if key in _KEYS[t]]):
-            raise ValueError(f'{key} does not apply to a {task}; it needs task = "{tasks[0]}".')
+            meant = max(tasks, key=lambda other: len(spec.keys() & _KEYS[other]))
+            raise ValueError(f'{key} does not apply to a {task}; it needs task = "{meant}".')
     if "device" in spec:
         raise ValueError("A config describes the experiment on any machine: give --device instead.")
     table(spec, _KEYS[task])
@@ -133,10 +135,23 @@ def _cases(spec: dict[str, Any], folder: Path) -> tuple[list[Any], list[dict[str
                 given = table(given, ("class", "dims", "instances"))
                 found = problems.select(*listed(given.pop("class")), **given)
             else:
-                found = [loading.problem_from(given, folder)]
+                found = [loading.problem_from(own, folder) for own in _spelled_out(given)]
         cases += [(problem, settings) for problem in found]
         published += [figures] * len(found)
     return cases, published
+
+
+def _spelled_out(entry: dict[str, Any]) -> list[dict[str, Any]]:
+    """A built-in problem's entry may list several names, `dims` and `instances`."""
+    if loading.is_own(entry):
+        return [entry]
+    if not isinstance(entry.get("instances", []), list):
+        raise TypeError("instances must list their numbers, as in [1, 2, 3].")
+    plurals = {"name": "name", "dims": "dim", "instances": "instance"}
+    axes = {one: listed(entry.pop(many)) for many, one in plurals.items() if many in entry}
+    if not all(axes.values()):
+        raise ValueError("has an empty list.")
+    return [entry | dict(zip(axes, values)) for values in itertools.product(*axes.values())]
 
 
 def _grid(spec: dict[str, Any], folder: Path, runs: int) -> Any:

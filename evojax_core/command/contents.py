@@ -37,7 +37,6 @@ class Plot:
 class Contents:
     tables: dict[str, Any]
     plots: list[Plot]
-    comparison: Comparison | None = None
     # The parts of a paper's results, by the suffix that the names of their files have.
     sections: dict[str, Comparison] = dataclasses.field(default_factory=dict)
 
@@ -61,15 +60,16 @@ def of_study(sweeps: list[xr.Dataset]) -> Contents:
     if len({labels_of(sweep)["algorithm"] for sweep in sweeps}) == 1:
         return Contents(_characterization(sweeps), plots)
 
-    whole = Comparison.of(sweeps)
-    sections = {suffix: Comparison.of(part) if suffix else whole for suffix, part in parts.items()}
-    made: dict[str, Any] = {"summary": whole.table, "tests": whole.tests, "classes": whole.classes}
+    sections = {suffix: Comparison.of(part) for suffix, part in parts.items()}
+    made: dict[str, Any] = {"summary": pd.concat([own.table for own in sections.values()])}
     for suffix, section in sections.items():
-        made[f"errors{suffix}"] = section.errors
-        if len(section.errors.layout.rows) > 1:
-            made[f"friedman{suffix}"] = section.friedman.tests
+        made |= {
+            f"{name}{suffix}": getattr(section, name) for name in ("tests", "classes", "errors")
+        }
+        if len(section.errors.ranks) > 1:
+            made[f"friedman{suffix}"] = section.friedman
             plots.append(Plot(f"critical_difference{suffix}", "critical_difference", section))
-    return Contents(made, plots, whole, sections)
+    return Contents(made, plots, sections)
 
 
 def _by_dimension(sweeps: list[xr.Dataset]) -> dict[str, list[xr.Dataset]]:

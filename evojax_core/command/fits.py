@@ -30,7 +30,7 @@ def write_fit(results: xr.Dataset, folder: Path, problem: Problem) -> None:
     parameters = pd.DataFrame({"parameter": labels, "value": x} | columns)
     covariance = pd.DataFrame(fit["covariance"], pd.Index(labels, name=""), labels).reset_index()
     for name, table in (("parameters", parameters), ("covariance", covariance)):
-        outputs.write(f"{name}.csv", tables.FORMATS[".csv"](table).encode())
+        outputs.write(f"{name}.csv", tables.formatted(table, "fit.csv").encode())
     digits = ("", ".8g", ".3g")
     shown = tabulate(parameters, "keys", floatfmt=digits, showindex=False, disable_numparse=[0])
     lines = [

@@ -19,10 +19,14 @@ _PREAMBLE = r"""\documentclass{article}
 _CAPTIONS = {
     "critical_difference": "Mean ranks over the problems, where 1 is the best.",
     "ecdf_targets": (
-        "The share of targets for the error that the runs have reached, over all problems, against "
-        "their evaluations per dimension. There are five targets in each decade."
+        "The share of targets for the error that the runs have reached, against their evaluations "
+        "per dimension, over the problems whose optimum is known. There are five targets in each "
+        "decade."
     ),
-    "convergence": "The median over the runs, in a band between their quartiles.",
+    "convergence": (
+        "The best result so far against the evaluations: the median over the runs, in a band "
+        "between their quartiles."
+    ),
 }
 
 
@@ -39,7 +43,7 @@ def _section(suffix: str, comparison: Comparison, outputs: Outputs) -> Iterator[
     if title:
         yield f"\\subsection{{{escaped(title)}}}"
     yield escaped(_protocol(comparison))
-    if len(comparison.errors.layout.rows) > 1:
+    if len(comparison.errors.ranks) > 1:
         yield escaped(str(comparison.friedman))
     yield f"\\input{{{outputs.names[f'errors{suffix}.tex']}}}"
     for name, caption in _CAPTIONS.items():
@@ -49,7 +53,8 @@ def _section(suffix: str, comparison: Comparison, outputs: Outputs) -> Iterator[
             yield (
                 "\\begin{figure}[htbp]\n\\centering\n"
                 f"\\includegraphics[width={width},height=0.85\\textheight,keepaspectratio]{{{file}}}\n"
-                f"\\caption{{{escaped(f'{title}. ' * bool(title) + caption)}}}\n\\end{{figure}}"
+                f"\\caption{{{escaped(f'{title}. ' * bool(title) + caption)}}}\n"
+                f"\\label{{fig:{name}{suffix}}}\n\\end{{figure}}"
             )
     yield r"\clearpage"
 
@@ -64,12 +69,12 @@ def _protocol(comparison: Comparison) -> str:
             text += f", with at most {_span(limits)} {unit}"
     text += "."
     tolerance, budget = about_study(comparison.sweeps[0])["tolerance"], settings[0]["budget"]
-    optimum = settings[0]["problem"]["optimum"]
-    if None not in (tolerance, optimum) and budget["target"] in (
-        optimum + tolerance,
-        optimum - tolerance,
-    ):
-        text += f" A run stopped once its error was at most {tolerance:g}."
+    if budget["max_evals"] is None:
+        used = comparison.runs.groupby("algorithm", sort=False)["nfev"].max()
+        text += f" That gave {', '.join(f'{a} up to {n:,}' for a, n in used.items())} evaluations."
+    if tolerance is not None and (optimum := settings[0]["problem"]["optimum"]) is not None:
+        is_at_tolerance = budget["target"] in (optimum + tolerance, optimum - tolerance)
+        text += f" A run stopped once its error was at most {tolerance:g}." * is_at_tolerance
     if budget["until_converged"]:
         text += " A run stopped early if its population had collapsed and it no longer improved."
     return text

@@ -40,8 +40,7 @@ def write_report(
         report = contents.of_sweep(results, problem or _built_in(results))
     else:
         report = contents.of_study(results)
-        runs = report.comparison.runs if report.comparison else measures.trials(results)
-        outputs.write("runs.csv", tables.FORMATS[".csv"](runs).encode())
+        outputs.write("runs.csv", tables.formatted(measures.trials(results), "runs.csv").encode())
     for name, table in report.tables.items():
         _save_table(outputs, name, table)
     for plot in report.plots:
@@ -63,13 +62,13 @@ def _reference_line(sweep: xr.Dataset) -> str:
 
 
 def _save_table(outputs: Outputs, name: str, table: Any) -> None:
-    outputs.write(f"{name}.csv", tables.FORMATS[".csv"](table).encode())
+    outputs.write(f"{name}.csv", tables.formatted(table, f"{name}.csv").encode())
     is_plain = isinstance(table, pd.DataFrame)
     shown = _without_idle_columns(table) if is_plain else table
     for ending in () if is_plain and len(table) > _MOST_TYPESET_ROWS else (".md", ".tex"):
-        outputs.write(f"{name}{ending}", tables.FORMATS[ending](shown).encode())
-    if name in ("summary", "best", "tests", "classes"):
-        head = shown.head(_PRINTED_ROWS).drop(columns=_UNPRINTED.get(name, []), errors="ignore")
+        outputs.write(f"{name}{ending}", tables.formatted(shown, f"{name}{ending}").encode())
+    if (kind := name.partition("_")[0]) in ("summary", "best", "tests", "classes"):
+        head = shown.head(_PRINTED_ROWS).drop(columns=_UNPRINTED.get(kind, []), errors="ignore")
         print(f"\n{as_text(tables.laid_out(head))}")
         if len(table) > _PRINTED_ROWS:
             print(f"... and {len(table) - _PRINTED_ROWS:,} more rows in {name}.csv")

@@ -116,9 +116,13 @@ def select(
             out at a dim that is no multiple of 3; if nothing else remains, that is an error.
         instances: Those of each BBOB function. By default it is the first alone.
     """
+    if instances is not None and not np.iterable(instances):
+        raise TypeError(f"instances lists their numbers, as in [1, 2, 3]; got {instances!r}.")
+    if not (chosen := names(*tags or ["benchmark"])):
+        raise ValueError(f"No problem is in all of {', '.join(tags)}. Select each class in turn.")
     dims, instances = _whole_numbers("dims", dims), _whole_numbers("instances", instances)
     wanted: list[tuple[str, int]] = []
-    for name in names(*tags or ["benchmark"]):
+    for name in chosen:
         entry = ENTRIES[name]
         fixed = entry.dim or entry.usual_dim
         wanted += [(name, dim) for dim in ([fixed] if fixed else dims or entry.suite_dims or _DIMS)]

@@ -53,8 +53,8 @@ def convergence(results: Any, x: str | None = None, value: str | None = None) ->
     """The answer's value along the run: its median over the runs, and the band between quartiles.
 
     That is the best value so far, or under noise a fresh evaluation of the present answer. Where
-    the optimum is known, the error is drawn. With several objectives it is the front's
-    hypervolume. A curve ends with the last of its runs.
+    the optimum is known, the error is drawn, which is the distance from its value. With several
+    objectives it is the front's hypervolume. A curve ends with the last of its runs.
 
     Args:
         results: A sweep or a `minimize` result with a history, or a dict of them by label. A
@@ -68,6 +68,8 @@ def convergence(results: Any, x: str | None = None, value: str | None = None) ->
 
 def diversity(results: Any, x: str | None = None, measure: str = "spread") -> Figure:
     """How far apart the members are along the run, over the runs that have not yet stopped.
+
+    A curve ends when over half of them have.
 
     Args:
         results: As in `convergence`.
@@ -96,7 +98,7 @@ def _draw(results: Any, name: str | None, x: str | None) -> Figure:
         medians.append([np.empty(0)])
         for label, curve in panel.curves.items():
             along, (low, median, high) = _quartiles(curve, name, x)
-            (lines[label],) = ax.plot(along, median, **style(list(styles).index(label)))
+            (lines[label],) = ax.plot(along, median, **style(list(styles).index(label), along))
             ax.fill_between(along, low, high, color=lines[label].get_color(), alpha=0.15, lw=0)
             medians[-1].append(median)
         ax.set_title(panel.title, size=10, y=1)
@@ -186,6 +188,9 @@ def _quartiles(curve: _Curve, name: str, x: str) -> tuple[np.ndarray, list[np.nd
         # A run that has stopped still has its answer, but no longer has members.
         known = (along >= steps[0]) & ((along <= steps[-1]) | (name not in _DIVERSITIES))
         row[known] = own[np.searchsorted(steps, along[known], side="right") - 1]
+    if name in _DIVERSITIES and runs:
+        is_typical = along <= np.quantile([steps[-1] for steps, _ in runs], 0.5, method="higher")
+        along, table = along[is_typical], table[:, is_typical]
     return along, [quantile_of(table, share) for share in (0.25, 0.5, 0.75)]
 
 
@@ -212,7 +217,7 @@ def _axis_label(name: str, curves: list[_Curve]) -> str:
         return _DIVERSITIES.get(name, plain(name))
     problems = [settings_of(curve[0])["problem"] for curve in curves]
     if all(problem["optimum"] is not None for problem in problems):
-        return "error (distance from the optimum's value)"
+        return "error"
     if any(problem["optimum"] is not None for problem in problems):
-        return "error, or the value where no optimum is known"
+        return "error, or else best value"
     return "value of the answer" if problems[0]["noisy"] else "best value"

@@ -52,13 +52,15 @@ def title_of(results: xr.Dataset) -> str:
     return f"{labels['algorithm']} on {headings([labels])[0]}"
 
 
-def style(i: int) -> dict[str, Any]:
-    """For the i-th curve of a panel. Its markers are staggered against those of the others."""
+def style(i: int, along: Any = ()) -> dict[str, Any]:
+    """For the i-th curve of a panel. Its markers are spread `along` it, apart from the others'."""
+    shares = (np.arange(4) + (0.2 + 0.37 * i) % 1) / 4
+    places = np.searchsorted(along, along[0] + shares * np.ptp(along)) if len(along) else None
     return {
         "color": _COLOURS[i % len(_COLOURS)],
         "linestyle": _DASHES[i % len(_DASHES)],
         "marker": _MARKERS[i % len(_MARKERS)],
-        "markevery": (0.03 + 0.05 * (i % 5), 0.25),
+        "markevery": places,
         "markersize": 4.5,
         "linewidth": 1.3,
     }

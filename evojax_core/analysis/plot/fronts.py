@@ -96,7 +96,7 @@ def _scattered(ax: Any, fronts: list[_Drawn], names: list[str]) -> list[Any]:
         ax.tick_params(labelsize=8)
         ax.xaxis.labelpad = ax.yaxis.labelpad = ax.zaxis.labelpad = 10
         ax.set_box_aspect(None, zoom=0.88)  # or else a label falls off the figure
-    open_markers = {"linestyle": "none", "markevery": None, "fillstyle": "none"}
+    open_markers = {"linestyle": "none", "fillstyle": "none"}
     return [ax.plot(*each.points.T, **style(i) | open_markers)[0] for i, each in enumerate(fronts)]
 
 

@@ -59,7 +59,7 @@ def critical_difference(comparison: Any) -> Figure:
     ax.plot([1, min(1 + gap, k)], [-0.36, -0.36], **line)
     kind = "Nemenyi" if test.control is None else "Bonferroni\N{EN DASH}Dunn"
     ax.text(1, -0.44, f"critical difference = {gap:.2f} ({kind})", size=9)
-    note = f"Friedman's p = {test.p:.2g}. A bar joins those that do not differ"
+    note = f"Friedman's p = {test.p:.3g}. A bar joins those that do not differ"
     note += f" at the {test.alpha:g} level" + f",\nby {test.post_hoc}" * (test.p <= test.alpha)
     figure.supxlabel(plain(f"{note}."), size=9)
     return figure

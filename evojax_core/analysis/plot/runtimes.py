@@ -125,7 +125,7 @@ def _draw(table: pd.DataFrame, evals: np.ndarray, axes_of_grid: list[str], what:
             times = np.sort(evals[own], axis=None)
             steps = np.unique([first, *np.geomspace(first, spent.max(), _MOST_STEPS), spent.max()])
             shares = np.searchsorted(times, steps, side="right") / max(len(times), 1)
-            (lines[label],) = ax.plot(steps, shares, **style(i))
+            (lines[label],) = ax.plot(steps, shares, **style(i, np.log(steps)))
         ax.set(xscale="log", ylim=(-0.02, 1.02))
         ax.xaxis.set_minor_formatter(ticker.NullFormatter())
         ax.set_title(cell.replace(", ", "\n"), size=10)

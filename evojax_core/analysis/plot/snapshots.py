@@ -28,7 +28,7 @@ def population(results: Any, problem: Problem | None = None, **which: Any) -> Fi
     shots = results["population"].sel(which)
     shots = shots.isel(dict.fromkeys(shots.dims[:-3], 0))
     picks = np.linspace(0, len(shots) - 1, min(len(shots), 12)).round().astype(int)
-    figure, axes = panels_of(len(picks), title_of(results), (2.4, 2.6), sharex=True, sharey=True)
+    figure, axes = panels_of(len(picks), title_of(results), (2.4, 2.5), sharex=True, sharey=True)
     surface = _surface(problem)
     for ax, shot in zip(axes, shots[picks]):
         if surface is not None:
@@ -38,7 +38,7 @@ def population(results: Any, problem: Problem | None = None, **which: Any) -> Fi
             f"x[{c}]" if isinstance(c, int) else plain(c)
             for c in shots["coordinate"].values.tolist()
         ]
-        ax.set(title=f"generation {shot['snapshot'].item()}", xlabel=labels[0], box_aspect=1)
+        ax.set(title=f"generation {shot['snapshot'].item()}", xlabel=labels[0])
     axes[0].set_ylabel(labels[1])
     return figure
 
