@@ -3,8 +3,9 @@
     python -m bench.suite
 
 Ours is the whole command with an empty cache: imports, compiling, the runs, the tables and the
-figures. minionpy's is its own runner, which never enters Python and ends a run once its population
-has collapsed. ARRDE, which that runner takes by default, stands against our default.
+figures. minionpy's is its own runner, which never enters Python. It ends a run once its population
+has collapsed, and ours ends one once it is solved, as the protocol asks.
+The four algorithms are the same on both sides.
 """
 
 import os
@@ -19,7 +20,7 @@ import numpy as np
 import evojax_core as ec
 
 CONFIG = Path(__file__).parents[1] / "configs/cec2022.toml"
-RIVALS = {"default": "ARRDE", "L-SHADE": "LSHADE", "jSO": "jSO", "L-SRTDE": "LSRTDE"}
+RIVALS = ["LSHADE", "jSO", "LSRTDE", "BIPOP_aCMAES"]
 PEER = """
 import sys, numpy, minionpy
 found = minionpy.benchmark(
@@ -50,7 +51,7 @@ def main(scratch):
     taken, found = ours(text, scratch / "shipped")
     theirs, means = {}, {}
     optima = np.array([problem.optimum for problem in ec.problems.select("cec2022", dims=10)])
-    for rival in RIVALS.values():
+    for rival in RIVALS:
         theirs[rival] = seconds("-c", PEER, rival, os.process_cpu_count(), scratch / "found.npy")
         means[f"minionpy {rival}"] = (np.load(scratch / "found.npy") - optima).mean(axis=0).clip(0)
     total = sum(theirs.values())
@@ -60,13 +61,13 @@ def main(scratch):
     print("minionpy:", ", ".join(f"{name} {each:.0f} s" for name, each in theirs.items()))
     print(f"The config: {taken:.1f} s, {total / taken:.2f} times as fast")
 
-    without_default = "\n".join(line for line in text.splitlines() if '"default"' not in line)
-    taken, _ = ours(without_default, scratch / "three")
-    print(f"Without the defaults: {taken:.1f} s, {(total - theirs['ARRDE']) / taken:.2f} times")
-    taken, to_the_end = ours(text.replace("until_converged = true", ""), scratch / "whole")
-    change = abs(to_the_end.runs["fun"] - found.runs["fun"]).max()
-    print(f"Never stopping a collapsed run: {taken:.1f} s, {total / taken:.2f} times")
-    print(f"That changes no run's final error by more than {change:.2g}")
+    taken, _ = ours(text.replace("BIPOP-CMA-ES =", "#"), scratch / "three")
+    print(f"The three DEs: {taken:.1f} s, {(total - theirs[RIVALS[-1]]) / taken:.2f} times\n")
+
+    text = text.replace("# default =", "default =").replace(
+        'control = "L-SRTDE"', 'control = "default"'
+    )
+    print("With the default:", ours(text, scratch / "five")[1], sep="\n")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
@@ -37,6 +37,7 @@ class Plot:
 class Contents:
     tables: dict[str, Any]
     plots: list[Plot]
+    runs: pd.DataFrame | None = None  # of a study
     # The parts of a paper's results, by the suffix that the names of their files have.
     sections: dict[str, Comparison] = dataclasses.field(default_factory=dict)
 
@@ -50,17 +51,33 @@ def of_sweep(results: xr.Dataset, problem: Problem | None) -> Contents:
     return Contents({"summary": tables.summary(results)}, plots)
 
 
+class _Part(NamedTuple):
+    """Some of a study's sweeps with their `trials`, which take long to make."""
+
+    sweeps: list[xr.Dataset]
+    runs: pd.DataFrame
+
+
 def of_study(sweeps: list[xr.Dataset]) -> Contents:
     is_whole = count_runs(sweeps) == sum(sweep["nfev"].size for sweep in sweeps)
+    has_rivals = len({labels_of(sweep)["algorithm"] for sweep in sweeps}) > 1
     parts = _by_dimension(begun := list(filter(count_runs, sweeps)))
-    plots = [plot for suffix, part in parts.items() for plot in _pooled_plots(part, suffix)]
-    plots += _plots_of_each_problem(begun)
-    if not is_whole:
-        return Contents({"summary": measures.summarize(measures.trials(sweeps))}, plots)
-    if len({labels_of(sweep)["algorithm"] for sweep in sweeps}) == 1:
-        return Contents(_characterization(sweeps), plots)
+    if not (is_whole and has_rivals):
+        runs = measures.trials(sweeps)
+        plots = [
+            plot
+            for suffix, part in parts.items()
+            for plot in _pooled_plots(
+                _Part(part, measures.trials(part) if suffix else runs), suffix
+            )
+        ]
+        table = measures.summarize(runs)
+        found = _characterization(table, sweeps) if is_whole else {"summary": table}
+        return Contents(found, [*plots, *_plots_of_each_problem(begun)], runs)
 
     sections = {suffix: Comparison.of(part) for suffix, part in parts.items()}
+    plots = [plot for suffix, own in sections.items() for plot in _pooled_plots(own, suffix)]
+    plots += _plots_of_each_problem(sweeps)
     made: dict[str, Any] = {"summary": pd.concat([own.table for own in sections.values()])}
     for suffix, section in sections.items():
         made |= {
@@ -69,7 +86,7 @@ def of_study(sweeps: list[xr.Dataset]) -> Contents:
         if len(section.errors.ranks) > 1:
             made[f"friedman{suffix}"] = section.friedman
             plots.append(Plot(f"critical_difference{suffix}", "critical_difference", section))
-    return Contents(made, plots, sections)
+    return Contents(made, plots, pd.concat([own.runs for own in sections.values()]), sections)
 
 
 def _by_dimension(sweeps: list[xr.Dataset]) -> dict[str, list[xr.Dataset]]:
@@ -82,8 +99,7 @@ def _by_dimension(sweeps: list[xr.Dataset]) -> dict[str, list[xr.Dataset]]:
     return parts if is_suite else {"": sweeps}
 
 
-def _characterization(sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
-    table = measures.summarize(measures.trials(sweeps))
+def _characterization(table: pd.DataFrame, sweeps: list[xr.Dataset]) -> dict[str, pd.DataFrame]:
     problems = [next(iter(own.values()))[0] for _, own in by_problem(sweeps)]
     cells = len(table) // len(problems)
     published = about_study(sweeps[0]).get("published") or [{}] * len(sweeps)
@@ -116,13 +132,14 @@ def _curve_plots(results: Any, first: xr.Dataset, suffix: str) -> Iterator[Plot]
         yield Plot(f"igd_plus{suffix}", "convergence", results, {"value": "igd_plus"})
 
 
-def _pooled_plots(sweeps: list[xr.Dataset], suffix: str) -> Iterator[Plot]:
+def _pooled_plots(part: _Part | Comparison, suffix: str) -> Iterator[Plot]:
     """Those that have all the problems in one figure."""
+    sweeps = part.sweeps
     if any((sweep["stop"] == "target").any() for sweep in sweeps):
-        yield Plot(f"ecdf{suffix}", "ecdf", sweeps)
+        yield Plot(f"ecdf{suffix}", "ecdf", part)
     optima = (settings_of(sweep)["problem"]["optimum"] for sweep in sweeps)
     if "best_f" in sweeps[0] and any(optimum is not None for optimum in optima):
-        yield Plot(f"ecdf_targets{suffix}", "ecdf", sweeps, {"targets": "coco"})
+        yield Plot(f"ecdf_targets{suffix}", "ecdf", part, {"targets": "coco"})
     problems = [] if grid_dims(sweeps[0]) else [_flat(own) for _, own in by_problem(sweeps)]
     for first in range(0, len(problems), _PANELS):
         page = [sweep for own in problems[first : first + _PANELS] for sweep in own]

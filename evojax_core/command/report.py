@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from evojax_core import problems
-from evojax_core.analysis import measures, tables
+from evojax_core.analysis import tables
 from evojax_core.analysis.datasets import has_fronts, settings_of
 from evojax_core.analysis.layout import as_text
 from evojax_core.command import contents, paper
@@ -40,7 +40,8 @@ def write_report(
         report = contents.of_sweep(results, problem or _built_in(results))
     else:
         report = contents.of_study(results)
-        outputs.write("runs.csv", tables.formatted(measures.trials(results), "runs.csv").encode())
+    if report.runs is not None:
+        outputs.write("runs.csv", tables.formatted(report.runs, "runs.csv").encode())
     for name, table in report.tables.items():
         _save_table(outputs, name, table)
     for plot in report.plots:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -57,6 +57,13 @@ class Group:
     def step(self) -> str:
         """What tells this group's runs from the others' in a folder, apart from their numbers."""
         return self.code if self.case is None else digest(self.code, self.case.identity)
+
+
+def share_codes(groups: Iterable[Group]) -> None:
+    """Trace the step once for each program. In a study, many problems may have the same one."""
+    firsts: dict[Any, Group] = {}
+    for group in groups:
+        group.code = firsts.setdefault(group.engine.program, group).code
 
 
 @dataclasses.dataclass

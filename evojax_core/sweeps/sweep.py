@@ -15,7 +15,7 @@ from evojax_core.running.request import Request
 from evojax_core.storage import manifest
 from evojax_core.storage.datasets import save_results
 from evojax_core.sweeps import cluster
-from evojax_core.sweeps.experiment import Experiment
+from evojax_core.sweeps.experiment import Experiment, share_codes
 from evojax_core.sweeps.folder import own_files
 from evojax_core.sweeps.journal import Journal
 from evojax_core.sweeps.scheduling import complete
@@ -104,6 +104,7 @@ def _perform_in(
     if study and (stored := manifest.read_manifest(out)):
         manifest.refuse_if_different(out, stored, study)
     folders = sweep_folders(out, len(experiments) if study else None)
+    share_codes(group for experiment in experiments for group in experiment.groups)
     journals = [Journal(*pair) for pair in zip(folders, experiments)]
     # A finished sweep can be called again where nothing can be written.
     is_done = all(experiment.finished.all() for experiment in experiments)
