@@ -96,8 +96,10 @@ def _scattered(ax: Any, fronts: list[_Drawn], names: list[str]) -> list[Any]:
         ax.tick_params(labelsize=8)
         ax.xaxis.labelpad = ax.yaxis.labelpad = ax.zaxis.labelpad = 10
         ax.set_box_aspect(None, zoom=0.88)  # or else a label falls off the figure
-    open_markers = {"linestyle": "none", "fillstyle": "none"}
-    return [ax.plot(*each.points.T, **style(i) | open_markers)[0] for i, each in enumerate(fronts)]
+    return [
+        ax.scatter(*each.points.T, s=14, color=style(i)["color"], marker=style(i)["marker"])
+        for i, each in enumerate(fronts)
+    ]
 
 
 def _parallel(ax: Any, fronts: list[_Drawn], names: list[str]) -> list[Any]:
