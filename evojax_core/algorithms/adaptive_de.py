@@ -1,12 +1,13 @@
 """Differential evolution that learns F and CR from its successes: JADE, SHADE, L-SHADE, jSO."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from evojax_core.algorithms.shrinking import Shrinking, spent
 from evojax_core.core import elementary
 from evojax_core.core.algorithm import Algorithm, Survivors
 from evojax_core.core.context import Context
@@ -14,7 +15,6 @@ from evojax_core.core.platform import materialize
 from evojax_core.core.random import Rng
 from evojax_core.core.ranking import Scores, inverse
 from evojax_core.core.settings import count, number, part, positive
-from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, select, static, take
 from evojax_core.operators.differential import binomial, distinct_donors, pbest
 from evojax_core.operators.repair import REPAIRS
@@ -45,7 +45,21 @@ class Adaptive(Record):
     CR: Array
 
 
-class _AdaptiveDE(Algorithm):
+class SuccessHistoryDE(Algorithm):
+    """Base of the DEs that learn from successes. The first `search.size` members are alive."""
+
+    updates_from_part = True
+    starts_proposed = math.inf
+    padded_dims = range(24, 257)
+
+    def wanted(self, search: Any, ctx: Context) -> Array:
+        return search.size
+
+    def survivors(self, search: Any) -> Survivors:
+        return Survivors(search.population, search.scores, search.size)
+
+
+class _AdaptiveDE(SuccessHistoryDE):
     """current-to-pbest/1/bin with an archive. Subclasses say how the memory learns."""
 
     pop_size: int | None = count(100, low=4)
@@ -53,9 +67,6 @@ class _AdaptiveDE(Algorithm):
     repair: Any = part("midpoint", REPAIRS)
     sampling: Any = part("uniform", SAMPLINGS)
 
-    updates_from_part = True
-    starts_proposed = math.inf
-    padded_dims = range(24, 257)
     _least_elite = 2
     _first_means = 0.5, 0.5  # of F and CR
 
@@ -78,12 +89,6 @@ class _AdaptiveDE(Algorithm):
     def _learned(self, memory: Memory, F: Array, CR: Array, gain: Array) -> Memory:
         """The memory after a generation whose successes have a positive `gain`, summing to 1."""
         raise NotImplementedError
-
-    def wanted(self, search: Adaptive, ctx: Context) -> Array:
-        return search.size
-
-    def survivors(self, search: Adaptive) -> Survivors:
-        return Survivors(search.population, search.scores, search.size)
 
     def setup(self, ctx: Context) -> Adaptive:
         n, dtype, zero = self.rows, ctx.domain.dtype, jnp.int32(0)
@@ -208,17 +213,7 @@ def _remembered(memory: Memory, F: Array, CR: Array) -> Memory:
     return Memory(jnp.where(here, F, memory.F), jnp.where(here, CR, memory.CR), cursor)
 
 
-def spent(ctx: Context) -> Array:
-    """The share of the budget that is gone."""
-    return jnp.minimum(ctx.nfev / ctx.budget, 1)
-
-
-def shrunk_size(first: Any, last: int, share: Any) -> Array:
-    """Linear population size reduction, once this `share` of the budget is spent."""
-    return jnp.round(first + (last - first) * share).astype(jnp.int32)
-
-
-class _ShrinkingDE(_AdaptiveDE):
+class _ShrinkingDE(_AdaptiveDE, Shrinking):
     """SHADE whose population shrinks as the budget is spent. Its members are kept in order."""
 
     pop_size: int | None = count(None, low=4)
@@ -226,33 +221,16 @@ class _ShrinkingDE(_AdaptiveDE):
     memory_size: int = count(6)
     min_size: int = count(4, low=4)
 
-    shrinks = True
-
-    def check(self) -> None:
-        if self.pop_size is not None and self.pop_size < self.min_size:
-            raise ValueError(f"pop_size must be at least min_size, {self.min_size}.")
-
-    def _usual_size(self, dim: int) -> int:
-        raise NotImplementedError
-
-    def suited_to(self, space: Space) -> Self:
-        size = self.pop_size or max(self._usual_size(space.size), self.min_size)
-        return self if self.pop_size else self.replace(pop_size=size)
-
     @property
     def _slots(self) -> int:
         return self.memory_size
 
-    @property
-    def _first_size(self) -> Any:
-        return self.rows
-
     def setup(self, ctx: Context) -> Adaptive:
-        return super().setup(ctx).replace(size=shrunk_size(self._first_size, self.min_size, 0))
+        return super().setup(ctx).replace(size=self._size_at(0))
 
     def update(self, search: Adaptive, x: Array, scores: Scores, ctx: Context) -> Adaptive:
         search = super().update(search, x, scores, ctx)
-        size = shrunk_size(self._first_size, self.min_size, spent(ctx))
+        size = self._size_at(spent(ctx))
         order = inverse(search.scores.ranks_of_first(search.size))
         population, scores = take((search.population, search.scores), order)
         return search.replace(

@@ -1,19 +1,17 @@
 """L-SRTDE: differential evolution that sets F by the share of its trials that succeed."""
 
-import math
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.algorithms.adaptive_de import gains, lehmer_mean, shrunk_size, spent
+from evojax_core.algorithms.adaptive_de import SuccessHistoryDE, gains, lehmer_mean
+from evojax_core.algorithms.shrinking import Shrinking, spent
 from evojax_core.core import elementary
-from evojax_core.core.algorithm import Algorithm, Survivors
 from evojax_core.core.context import Context
 from evojax_core.core.platform import materialize
 from evojax_core.core.ranking import Scores, inverse
 from evojax_core.core.settings import count, part, positive
-from evojax_core.core.space import Space
 from evojax_core.core.tree import Record, select, take
 from evojax_core.operators.differential import binomial
 from evojax_core.operators.repair import REPAIRS
@@ -34,7 +32,7 @@ class TwoPopulations(Record):
     CR: Array  # the share of its coordinates that each trial took from its mutant
 
 
-class LSRTDE(Algorithm):
+class LSRTDE(SuccessHistoryDE, Shrinking):
     """L-SRTDE (Stanovov and Semenkin 2024), which won the CEC 2024 competition.
 
     It keeps two populations, the newest successes and the best points so far, and both shrink as
@@ -58,23 +56,8 @@ class LSRTDE(Algorithm):
     repair: Any = part("redraw", REPAIRS)
     sampling: Any = part("uniform", SAMPLINGS)
 
-    shrinks = True
-    updates_from_part = True
-    starts_proposed = math.inf
-    padded_dims = range(24, 257)
-
-    def check(self) -> None:
-        if self.pop_size is not None and self.pop_size < self.min_size:
-            raise ValueError(f"pop_size must be at least min_size, {self.min_size}.")
-
-    def suited_to(self, space: Space) -> Self:
-        return self if self.pop_size else self.replace(pop_size=max(20 * space.size, self.min_size))
-
-    def wanted(self, search: TwoPopulations, ctx: Context) -> Array:
-        return search.size
-
-    def survivors(self, search: TwoPopulations) -> Survivors:
-        return Survivors(search.population, search.scores, search.size)
+    def _usual_size(self, dim: int) -> int:
+        return 20 * dim
 
     def setup(self, ctx: Context) -> TwoPopulations:
         n, dtype = self.rows, ctx.domain.dtype
@@ -123,7 +106,7 @@ class LSRTDE(Algorithm):
         won = materialize(scores.no_worse(before) & (scores.value < jnp.inf))
         successes = jnp.sum(won, dtype=jnp.int32)
         winners, trials = _chosen_first(won), (x, scores.only(won))
-        size = shrunk_size(self.rows, self.min_size, spent(ctx))
+        size = self._size_at(spent(ctx))
 
         def queued(places: Array) -> tuple[Array, Scores]:
             """The successes go before the newest, and so push the oldest members out."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from evojax_core.algorithms.default import default_algorithm
 from evojax_core.analysis.significance import pairs, runs_needed
-from evojax_core.analysis.study import RUNS
+from evojax_core.analysis.study import RUNS, pooled_as
 from evojax_core.core import checks
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.sweeps.design import as_design
@@ -23,7 +23,7 @@ def _too_few_runs(
     labels: list[str], cases: list[Any], judging: dict[str, Any], options: dict[str, Any]
 ) -> str:
     runs = checks.integer("runs", options.get("runs", RUNS), 1)
-    instances = Counter((problem.name, problem.dim, repr(own)) for problem, own in cases)
+    instances = Counter(pooled_as(*case) for case in cases)
     cells = as_design(options.get("grid"), runs).cells
     tests = len(instances) * cells * len(list(pairs(labels, judging.get("control"))))
     needed = -(-runs_needed(tests, judging["alpha"]) // min(instances.values()))

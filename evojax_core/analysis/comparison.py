@@ -42,6 +42,7 @@ class Comparison:
     classes: pd.DataFrame
     runs: pd.DataFrame = dataclasses.field(repr=False)
     sweeps: list[xr.Dataset] = dataclasses.field(repr=False)
+    _contests: list[Contest] = dataclasses.field(repr=False)
     alpha: float = 0.05
     control: str | None = None
 
@@ -68,11 +69,9 @@ class Comparison:
         found = contests(runs, about["tolerance"])
         tests = verdicts(found, "standing", alpha, control)
         classes = _by_class(found, tests)
-        return Comparison(summarize(runs), tests, classes, runs, list(sweeps), alpha, control)
-
-    @functools.cached_property
-    def _contests(self) -> list[Contest]:
-        return contests(self.runs, about_study(self.sweeps[0])["tolerance"])
+        return Comparison(
+            summarize(runs), tests, classes, runs, list(sweeps), found, alpha, control
+        )
 
     @functools.cached_property
     def errors(self) -> ErrorTable:

@@ -25,15 +25,15 @@ def contests(runs: pd.DataFrame, tolerance: float | None = None) -> list[Contest
             violation = violation.where(np.isfinite(own["cost"]), np.inf)
             unsolved, time = ~own["solved"], own["runtime"].where(own["solved"], 0)
             order = unsolved, violation, loss.where(unsolved, 0)
-            accuracy, standing = _ranks(*order), _ranks(*order, time)
+            accuracy, standing = shared_ranks(*order), shared_ranks(*order, time)
         else:
-            accuracy = standing = _ranks(violation, loss)
+            accuracy = standing = shared_ranks(violation, loss)
         more = {"loss": loss, "accuracy": accuracy, "standing": standing}
         found.append((dict(zip(keys, key)), own.assign(**more)))
     return found
 
 
-def _ranks(*keys: pd.Series) -> pd.Series:
+def shared_ranks(*keys: pd.Series) -> pd.Series:
     """By the first key, then by the next. Ties share their rank."""
     table = pd.DataFrame(dict(enumerate(keys)))
     return table.groupby(list(table), dropna=False).ngroup().rank()

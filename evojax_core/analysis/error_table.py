@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evojax_core.analysis.contests import has_optimum, levelled
+from evojax_core.analysis.contests import has_optimum, levelled, shared_ranks
 from evojax_core.analysis.headings import headings
 from evojax_core.analysis.layout import Layout, as_html, as_text
 from evojax_core.analysis.measures import standard_deviation
@@ -92,8 +92,7 @@ def _moments(labels: dict[str, Any], runs: pd.DataFrame) -> pd.DataFrame:
         rows.append(labels | counts | {"mean": mean, "std": spread})
     table = pd.DataFrame(rows)
     resolution = pd.Series(runs["resolution"][np.isfinite(runs["loss"])].min(), table.index)
-    keys = [table["failed"], levelled(table["mean"], resolution)]
-    rank = table.groupby(keys, dropna=False).ngroup().rank()
+    rank = shared_ranks(table["failed"], levelled(table["mean"], resolution))
     return table.assign(mean=_sign(runs) * table["mean"] + 0.0, rank=rank)
 
 

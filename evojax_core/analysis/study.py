@@ -111,6 +111,11 @@ def _instance(problem: Problem) -> int | None:
     return json.loads(problem.recipe).get("instance", 1) if "bbob" in problem.tags else None
 
 
+def pooled_as(problem: Problem, settings: dict[str, Any]) -> tuple[str, int, str]:
+    """What a table tells its rows apart by. The instances of a function share one."""
+    return problem.name, problem.dim, repr(settings)
+
+
 def as_cases(problems: Any) -> list[tuple[Problem, dict[str, Any]]]:
     """Problems with their settings, renamed where a table could not tell two apart."""
     given = [problems] if isinstance(problems, Problem) else problems
@@ -122,7 +127,7 @@ def as_cases(problems: Any) -> list[tuple[Problem, dict[str, Any]]]:
         problem, settings = entry if isinstance(entry, tuple) and len(entry) == 2 else (entry, {})
         if not isinstance(problem, Problem):
             raise TypeError(f"Expected a Problem(fn, space) or problems.get(name), got {entry!r}.")
-        key = problem.name, problem.dim, _instance(problem), repr(settings)
+        key = pooled_as(problem, settings), _instance(problem)
         seen[key] += 1
         name = problem.name if seen[key] == 1 else f"{problem.name} ({seen[key]})"
         cases.append((problem.replace(name=name), dict(settings)))

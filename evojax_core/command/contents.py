@@ -67,9 +67,7 @@ def of_study(sweeps: list[xr.Dataset]) -> Contents:
         plots = [
             plot
             for suffix, part in parts.items()
-            for plot in _pooled_plots(
-                _Part(part, measures.trials(part) if suffix else runs), suffix
-            )
+            for plot in _pooled_plots(_Part(part, _runs_of(part, runs)), suffix)
         ]
         table = measures.summarize(runs)
         found = _characterization(table, sweeps) if is_whole else {"summary": table}
@@ -87,6 +85,11 @@ def of_study(sweeps: list[xr.Dataset]) -> Contents:
             made[f"friedman{suffix}"] = section.friedman
             plots.append(Plot(f"critical_difference{suffix}", "critical_difference", section))
     return Contents(made, plots, pd.concat([own.runs for own in sections.values()]), sections)
+
+
+def _runs_of(part: list[xr.Dataset], runs: pd.DataFrame) -> pd.DataFrame:
+    dims = {labels_of(sweep)["dim"] for sweep in part}
+    return runs[runs["dim"].isin(dims)].reset_index(drop=True)
 
 
 def _by_dimension(sweeps: list[xr.Dataset]) -> dict[str, list[xr.Dataset]]:

@@ -10,6 +10,7 @@ from evojax_core import problems
 from evojax_core.algorithms.registry import ALGORITHMS
 from evojax_core.core.box import Box
 from evojax_core.core.settings import Settings, fields
+from evojax_core.problems import cec
 from evojax_core.problems.registry import ENTRIES
 
 _EXAMPLE_DIM = 10
@@ -33,7 +34,7 @@ def _problem_row(name: str) -> list[Any]:
     entry = ENTRIES[name]
     if entry.only_dims:  # its data may not be installed
         dims = ", ".join(map(str, entry.only_dims))
-        return [name, dims, "[-100, 100]", "", ", ".join(entry.tags)]
+        return [name, dims, str(list(cec.BOUNDS)), "", ", ".join(entry.tags)]
     step = entry.dim_step
     problem = problems.get(name, entry.dim or entry.usual_dim or _EXAMPLE_DIM // step * step)
     space, text = problem.space, type(problem.space).__name__

@@ -192,7 +192,7 @@ def _ranks_rival_by_rival(scores: Scores, count: Array) -> Array:
         for i in range(_RIVALS_AT_ONCE):
             ahead = first + i < index
             for own, rival in zip(keys[::-1], rivals[::-1]):
-                ahead = rival[i] < own + ahead.astype(own.dtype)
+                ahead = _comes_before(rival[i], own, on_a_tie=ahead)
             ranks += ahead.astype(ranks.dtype)
         return ranks
 
@@ -206,8 +206,13 @@ def _ahead(keys: Sequence[Array], on_a_tie: Any) -> Array:
     ahead = on_a_tie
     for key in reversed(keys):
         key = materialize(_ordinal(key))
-        ahead = key[None] < key[:, None] + jnp.asarray(ahead, key.dtype)
+        ahead = _comes_before(key[None], key[:, None], on_a_tie=ahead)
     return ahead
+
+
+def _comes_before(rival: Array, own: Array, on_a_tie: Any) -> Array:
+    """For integer keys, one comparison does for both < and <=."""
+    return rival < own + jnp.asarray(on_a_tie, own.dtype)
 
 
 def unsorted(items: Array, order: Array) -> Array:

@@ -18,6 +18,8 @@ from evojax_core.problems.cec_data import Frame, frames
 from evojax_core.problems.cec_terms import Term, as_function
 from evojax_core.problems.registry import ENTRIES, Entry
 
+BOUNDS = -100, 100  # of every coordinate
+
 
 @dataclasses.dataclass(frozen=True)
 class Simple:
@@ -200,10 +202,8 @@ def _register(year: int, number: int, definition: Any, optimum: float) -> None:
             for (part, factor, reach, bias), frame in placed
             for i, term in enumerate(part.terms(frame))
         ]
-        function = as_function(terms, optimum)
-        return Problem(
-            function, Box(-100, 100, dim), optimum=optimum, solutions=terms[0].shift[None]
-        )
+        function, box = as_function(terms, optimum), Box(*BOUNDS, dim)
+        return Problem(function, box, optimum=optimum, solutions=terms[0].shift[None])
 
     group = "unimodal" if number <= (3 if year == 2017 else 1) else "multimodal"
     group = "composition" if is_composition else "hybrid" if is_shuffled else group
