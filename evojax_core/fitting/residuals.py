@@ -12,7 +12,7 @@ from evojax_core.core.space import Space
 from evojax_core.core.squares import Squares
 from evojax_core.engines.host_derivatives import HostConstraints
 from evojax_core.engines.host_function import HostFunction
-from evojax_core.tracing import own_call
+from evojax_core.tracing import literals, own_call
 from evojax_core.tracing.arguments import quickly_compiled
 from evojax_core.tracing.objective import Objective
 from evojax_core.tracing.precision import precision, trace_precisely
@@ -73,6 +73,8 @@ def terms_of(problem: Problem, dtype: Any) -> tuple[Terms, np.dtype]:
     objective, dtype, _ = trace_precisely(plain, dtype)
     if objective is not None:
         refuse_too_few(objective.output_types.residuals.size, problem)
+        with precision(dtype):
+            objective = literals.as_inputs(objective)
 
     def terms(rows: np.ndarray) -> Any:
         with precision(dtype):

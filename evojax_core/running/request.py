@@ -30,6 +30,7 @@ from evojax_core.running.resuming import fitted
 from evojax_core.running.revision import revised
 from evojax_core.running.stopping import Budget, Limits
 from evojax_core.running.structures import outlines
+from evojax_core.tracing import literals
 from evojax_core.tracing.carrying import Carrying
 from evojax_core.tracing.differentiation import differentiated
 from evojax_core.tracing.identity import digest
@@ -81,7 +82,8 @@ class Request:
         if self.objective is None:
             return None, self.host_function.offer(self.gradient)
         with precision(self.dtype):
-            return differentiated(self.objective, self.problem.space, self.gradient)
+            objective = literals.as_inputs(self.objective, is_differentiated=self.gradient)
+            return differentiated(objective, self.problem.space, self.gradient)
 
     def _offer_for(self, algorithm: Algorithm) -> Offer | None:
         """What the problem offers, if the algorithm takes it. Finding that out takes tracing."""
@@ -119,7 +121,7 @@ class Request:
         aux = AuxForm.of_host(self.dtype) if objective is None else objective.aux
         with precision(self.dtype):
             return Job(
-                objective=self.objective,
+                objective=objective and literals.as_inputs(objective),
                 space=problem.space.rounded(self.dtype),
                 x0=None if self.x0 is None else problem.space.encode(self.x0),
                 limits=Limits.of(self.budget, problem, self.dtype),

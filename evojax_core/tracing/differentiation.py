@@ -72,8 +72,7 @@ def _derivative(objective: Objective, space: Space, margins: int, residuals: int
                     return trace, constants, passes
         return None
 
-    # A trace's identity does not show custom rules, which the user may have edited.
-    if primal.calls("custom_jvp_call", "custom_vjp_call"):
+    if primal.has_custom_rules():
         return attempt()
     return _known.get((primal, objective.aux, data, dim, jax.enable_x64.value), attempt)
 

@@ -34,10 +34,15 @@ def equations(jaxpr: Any, skipping: str = "") -> Iterator[Any]:
                 yield from equations(inner, skipping)
 
 
-def interpret(jaxpr: Any, inputs: Sequence[Any], apply: Callable[[Any, list[Any]], Any]) -> Any:
+def interpret(
+    jaxpr: Any,
+    inputs: Sequence[Any],
+    apply: Callable[[Any, list[Any]], Any],
+    enters_calls: bool = True,
+) -> Any:
     """The outputs for these constants and arguments, if `apply(equation, values)` does each step.
 
-    Nested `jit` calls are walked through as well.
+    If it `enters_calls`, nested `jit` calls are walked through as well.
     """
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
@@ -46,7 +51,7 @@ def interpret(jaxpr: Any, inputs: Sequence[Any], apply: Callable[[Any, list[Any]
 
     for equation in jaxpr.eqns:
         values = read(equation.invars)
-        if equation.primitive.name == "jit":
+        if enters_calls and equation.primitive.name == "jit":
             inner, constants = opened(equation.params["jaxpr"])
             results = interpret(inner, [*constants, *values], apply)
         else:

@@ -55,6 +55,10 @@ class Trace:
     def calls(self, *names: str) -> bool:
         return not self._operations.isdisjoint(names)
 
+    def has_custom_rules(self) -> bool:
+        """For derivatives. Its identity does not show them, and the user may have edited one."""
+        return self.calls("custom_jvp_call", "custom_vjp_call")
+
     def calls_lapack(self) -> bool:
         return self.calls(*_LAPACK)
 
