@@ -17,11 +17,12 @@ from pathlib import Path
 
 import numpy as np
 import xarray  # noqa: F401  (imports are not part of anyone's first call)
+from scipy.optimize import differential_evolution, rosen
 
 import evojax_core as ec
 from bench import ours
 from bench.de import WORKLOADS
-from bench.objectives import rosenbrock
+from bench.objectives import rastrigin, rosenbrock
 from bench.workload import CR, F
 
 ROOT, BOUNDS = Path(__file__).parents[1], [(-5, 10)] * 5
@@ -31,8 +32,15 @@ def fit(x, scale, times, data):
     return ((x[0] + x[1] * times / (2 * scale) - data) ** 2).sum()
 
 
+def valley(centre):
+    return lambda x: (100 * (x[1:] - x[:-1] ** 2) ** 2 + (centre - x[:-1]) ** 2).sum()
+
+
 def calls():
-    yield "minimize, default", lambda: ec.minimize(rosenbrock, BOUNDS)
+    yield "minimize, default", lambda: ec.minimize(valley(1.0), BOUNDS)
+    yield "changed closure", lambda: ec.minimize(valley(1.5), BOUNDS)
+    yield "second objective", lambda: ec.minimize(rastrigin, BOUNDS)
+    yield "scipy's DE", lambda: differential_evolution(rosen, BOUNDS, rng=0)
     for name, work in WORKLOADS.items():
         contender = ours.sweep(work, ec.DE(work.members, F, CR))
         yield name, lambda contender=contender: contender(False)

@@ -119,3 +119,17 @@ def test_bits_do_not_depend_on_what_was_compiled_before():
     jax.clear_caches()
     result(1.0)
     np.testing.assert_array_equal(result(1.7), fresh)
+
+
+def test_a_divisor_of_zero_still_gives_an_infinity():
+    objective = reusable(lambda x: x[0] / 0.0, "float32")
+    assert objective.at_points(ec.Box(-5, 5, 3), -np.ones((1, 3), "f4")).value == -np.inf
+
+
+def test_an_edited_rule_for_a_derivative_takes_effect_beside_numbers():
+    def first_step(slope):
+        bowl = jax.custom_jvp(lambda x: jnp.sum(x**2))
+        bowl.defjvps(lambda change, value, x: slope * x @ change)
+        return solve(lambda x: 3.0 * bowl(x), algorithm=ec.LBFGS(), x0=[1, 1, 1], max_evals=2).fun
+
+    assert first_step(2.0) < 9 == first_step(-2.0)

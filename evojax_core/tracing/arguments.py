@@ -19,6 +19,7 @@ from evojax_core.core.domain import Domain
 from evojax_core.core.problem import Problem
 from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.tree import shapes_of
+from evojax_core.tracing import literals
 from evojax_core.tracing.identity import digest
 from evojax_core.tracing.interpreter import inner_jaxprs
 from evojax_core.tracing.memo import Memo
@@ -205,7 +206,7 @@ def _outline(objective: Objective) -> str:
 
 def sampled(objectives: list[Objective], problem: Problem, dtype: np.dtype, n: int) -> list[Any]:
     """Each objective's `at_test_points`."""
-    space = problem.space.rounded(dtype)
+    space, objectives = problem.space.rounded(dtype), list(map(literals.as_inputs, objectives))
     return quickly_compiled(_at_test_points, objectives, space, constants=(dtype, n))
 
 

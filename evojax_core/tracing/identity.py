@@ -12,6 +12,7 @@ import hashlib
 import inspect
 import operator
 import re
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -50,7 +51,7 @@ class Identity:
 def identify(*values: Any) -> Identity:
     """The identity of jaxprs, arrays, functions, and containers of them."""
     writer = _Writer()
-    return Identity(_hashed(writer.text(values).encode()), tuple(writer.opaque.values()))
+    return writer.identity(writer.text(values))
 
 
 def digest(*values: Any) -> str:
@@ -62,10 +63,21 @@ def _hashed(content: Any) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
+# A jitted function has the same jaxpr in every trace, and a large one takes long to write down.
+_known_operations: weakref.WeakKeyDictionary[Any, Identity] = weakref.WeakKeyDictionary()
+
+
 class _Writer:
     def __init__(self) -> None:
-        self.opaque: dict[int, Any] = {}
+        self._opaque: dict[int, tuple[int, Any]] = {}  # each with its number
+        self._is_volatile = False  # whether it has met a tracer, or an array that can be written to
         self._texts: dict[int, tuple[str, Any]] = {}  # with the object, so that its id stays taken
+
+    def identity(self, text: str) -> Identity:
+        return Identity(_hashed(text.encode()), tuple(value for _, value in self._opaque.values()))
+
+    def _number(self, opaque: Any) -> int:
+        return self._opaque.setdefault(id(opaque), (len(self._opaque), opaque))[0]
 
     def text(self, value: Any) -> str:
         if id(value) not in self._texts:
@@ -80,21 +92,34 @@ class _Writer:
         if isinstance(value, dict):
             return self.text(list(value.items()))
         if is_jaxpr(value):
-            return _hashed(self._jaxpr_text(*opened(value)).encode())
+            jaxpr, constants = opened(value)
+            operations = self._operations(jaxpr)
+            numbers = list(map(self._number, operations.opaque))
+            return _hashed(f"{self.text(constants)}{operations.digest}{numbers}".encode())
         if isinstance(value, jax.core.Tracer):
-            self.opaque[id(value)] = value
-            return _type_text(value.aval)
+            self._is_volatile = True
+            return f"{_type_text(value.aval)} {self._number(value)}"
         if isinstance(value, np.ndarray | np.generic | jax.Array):
+            self._is_volatile |= isinstance(value, np.ndarray)
             return _array_text(value)
         if is_frozen(value):
             fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
             return type(value).__qualname__ + self.text(fields)
         if not callable(value) and type(value).__module__.split(".")[0] in ("jax", "jaxlib"):
             return re.sub(r"0x[0-9a-f]+", "", repr(value))  # a sharding, a layout or a structure
-        self.opaque[id(value)] = value
-        return f"opaque {len(self.opaque)}"
+        return f"opaque {self._number(value)}"
 
-    def _jaxpr_text(self, jaxpr: Any, constants: list[Any]) -> str:
+    def _operations(self, jaxpr: Any) -> Identity:
+        """Of a jaxpr without its own constants."""
+        if (found := _known_operations.get(jaxpr)) is None:
+            writer = _Writer()
+            found = writer.identity(writer._operations_text(jaxpr))
+            self._is_volatile |= writer._is_volatile
+            if not writer._is_volatile:
+                _known_operations[jaxpr] = found
+        return found
+
+    def _operations_text(self, jaxpr: Any) -> str:
         names: dict[Any, int] = {}
 
         def declared(variables: Iterable[Any]) -> list[str]:
@@ -106,9 +131,9 @@ class _Writer:
                 for a in atoms
             ]
 
-        lines = [self.text(constants), declared([*jaxpr.constvars, *jaxpr.invars])]
+        lines: list[Any] = [declared([*jaxpr.constvars, *jaxpr.invars])]
         for equation in jaxpr.eqns:
-            self.opaque[id(equation.primitive)] = equation.primitive  # names can be taken twice
+            self._number(equation.primitive)  # names can be taken twice
             parameters = sorted(equation.params.keys() - _UNUSED_PARAMETERS)
             lines += [equation.primitive.name, used(equation.invars), declared(equation.outvars)]
             lines += [f"{key}={self.text(equation.params[key])}" for key in parameters]

@@ -1,5 +1,6 @@
 """Walking through a jaxpr: to read it, to give its operations another meaning, or to edit it."""
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -25,13 +26,38 @@ def inner_jaxprs(equation: Any) -> Iterator[Any]:
         yield from filter(is_jaxpr, parameter if isinstance(parameter, tuple) else [parameter])
 
 
-def equations(jaxpr: Any, skipping: str = "") -> Iterator[Any]:
-    """Every operation at any depth, except within the primitive named `skipping`."""
+def once_for_each_jaxpr[T](read: Callable[[Any], T]) -> Callable[[Any], T]:
+    """`read`, whose result is kept for as long as the jaxpr lives, and must not refer to it.
+
+    A jitted function has the same jaxpr in every trace, so a large model is read only once.
+    """
+    known: weakref.WeakKeyDictionary[Any, T] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(read)
+    def remembered(jaxpr: Any) -> T:
+        if jaxpr not in known:
+            known[jaxpr] = read(jaxpr)
+        return known[jaxpr]
+
+    return remembered
+
+
+@once_for_each_jaxpr
+def equations(jaxpr: Any) -> list[Any]:
+    """Every operation at any depth."""
+    found = []
     for equation in jaxpr.eqns:
-        yield equation
-        if equation.primitive.name != skipping:
-            for inner in inner_jaxprs(equation):
-                yield from equations(inner, skipping)
+        found.append(equation)
+        for inner in inner_jaxprs(equation):
+            found += equations(inner)
+    return found
+
+
+@once_for_each_jaxpr
+def bodies(jaxpr: Any) -> list[Any]:
+    """Every jaxpr within it, at any depth."""
+    own = (inner for equation in jaxpr.eqns for inner in inner_jaxprs(equation))
+    return [body for inner in own for body in (inner, *bodies(inner))]
 
 
 def interpret(

@@ -49,38 +49,49 @@ def as_inputs(objective: Objective, is_differentiated: bool = False) -> Objectiv
 
 def _without_literals(trace: Trace) -> tuple[Trace, list[Any]]:
     """A trace, and the values of the inputs that it takes before those of `trace`."""
-    if not (literals := _outermost(trace.jaxpr)):
+    if not (literals := _chosen(trace.jaxpr)):
         return trace, []
 
     def replay(numbers: list[Any], inputs: list[Any]) -> Any:
         return _Replay(dict(zip(literals, numbers))).call(trace.jaxpr, (), *inputs)
 
-    types = ([atom.aval for atom in atoms] for atoms in (literals.values(), trace.jaxpr.invars))
+    operands = [equation.invars[i] for equation, i in literals.values()]
+    types = ([atom.aval for atom in atoms] for atoms in (operands, trace.jaxpr.invars))
     try:
         with jax.disable_jit(False):
             general, constants = Trace.of(replay, *types)
     except Exception:  # as on a loop of a newer JAX; the plain trace only compiles more often
         return trace, []
-    return general, constants + [np.array(atom.val, atom.aval.dtype) for atom in literals.values()]
+    return general, constants + [_value(*operand) for operand in literals.values()]
 
 
-def _outermost(jaxpr: Any) -> dict[_Path, Any]:
-    """The literals of as many levels of nesting as stay within the limit."""
-    found: dict[_Path, Any] = {}
-    level: list[tuple[_Path, Any]] = [((), jaxpr)]
-    while level:
-        steps = [((*path, i), step) for path, body in level for i, step in enumerate(body.eqns)]
-        literals = {(*path, i): step.invars[i] for path, step in steps for i in _literals_of(step)}
-        if len(found) + len(literals) > MOST_LITERALS:
-            break
-        found |= literals
-        level = [
-            ((*path, i), opened(body)[0])
-            for path, step in steps
-            if _can_be_replayed(step)
-            for i, body in enumerate(inner_jaxprs(step))
-        ]
-    return found
+def _value(equation: Any, i: int) -> np.ndarray:
+    atom = equation.invars[i]
+    value = np.array(atom.val, atom.aval.dtype)
+    with np.errstate(all="ignore"):
+        return np.reciprocal(value, out=value) if _is_divisor(equation, i) else value
+
+
+def _is_divisor(equation: Any, i: int) -> bool:
+    """XLA multiplies by a constant's reciprocal, which is faster, and so does the replay."""
+    return equation.primitive.name == "div" and i == 1
+
+
+def _chosen(jaxpr: Any) -> dict[_Path, Any]:
+    """All the literals; or if those are too many, only the ones outside any loop or call."""
+    found = dict(itertools.islice(_literals_in(jaxpr, ()), MOST_LITERALS + 1))
+    if len(found) > MOST_LITERALS:
+        found = dict(_literals_in(jaxpr, (), is_deep=False))
+    return found if len(found) <= MOST_LITERALS else {}
+
+
+def _literals_in(jaxpr: Any, path: _Path, is_deep: bool = True) -> Iterator[tuple[_Path, Any]]:
+    """The place of each, and its operation with the number of the operand."""
+    for n, equation in enumerate(jaxpr.eqns):
+        yield from (((*path, n, i), (equation, i)) for i in _literals_of(equation))
+        if is_deep and _can_be_replayed(equation):
+            for i, body in enumerate(inner_jaxprs(equation)):
+                yield from _literals_in(body, (*path, n, i))
 
 
 def _literals_of(equation: Any) -> Iterator[int]:
@@ -111,6 +122,8 @@ class _Replay:
         def apply(equation: Any, values: list[Any]) -> Any:
             place = next(places)
             values = [self._numbers.get((*place, i), value) for i, value in enumerate(values)]
+            if (*place, 1) in self._numbers and _is_divisor(equation, 1):
+                return lax.mul(*values)
             if place not in self._holders:
                 return bind(equation, values)
             bodies = {

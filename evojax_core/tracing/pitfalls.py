@@ -13,7 +13,7 @@ from evojax_core.core.problem import Problem
 from evojax_core.tracing import own_call
 from evojax_core.tracing.arguments import sampled
 from evojax_core.tracing.identity import digest
-from evojax_core.tracing.interpreter import inner_jaxprs, interpret, opened
+from evojax_core.tracing.interpreter import inner_jaxprs, interpret, once_for_each_jaxpr, opened
 from evojax_core.tracing.memo import Memo
 from evojax_core.tracing.objective import Form, Objective, traced
 from evojax_core.tracing.remedies import Unfaithful
@@ -104,8 +104,8 @@ def _refuse_constant_overruns(jaxpr: Any, known: list[Any]) -> None:
 
     def apply(equation: Any, values: list[Any]) -> Any:
         name, made = equation.primitive.name, [variable.aval for variable in equation.outvars]
-        for inner, constants in map(opened, inner_jaxprs(equation)):
-            _refuse_constant_overruns(inner, constants)
+        for body in inner_jaxprs(equation):
+            _refuse_overruns_within(body)
         for axis, index in _indices(equation, values):
             size = equation.invars[0].aval.shape[axis]
             if (outside := np.extract((index < 0) | (index >= size), index)).size:
@@ -124,6 +124,11 @@ def _refuse_constant_overruns(jaxpr: Any, known: list[Any]) -> None:
     unknown = [None] * (len(jaxpr.constvars) + len(jaxpr.invars) - len(known))
     with np.errstate(all="ignore"):
         interpret(jaxpr, [*known, *unknown], apply)
+
+
+@once_for_each_jaxpr
+def _refuse_overruns_within(body: Any) -> None:
+    _refuse_constant_overruns(*opened(body))
 
 
 def _is_known(value: Any) -> bool:

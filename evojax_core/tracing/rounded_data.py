@@ -8,7 +8,7 @@ import numpy as np
 from evojax_core.core import checks
 from evojax_core.core.problem import Problem
 from evojax_core.tracing import own_call, ranges
-from evojax_core.tracing.interpreter import inner_jaxprs, opened
+from evojax_core.tracing.interpreter import bodies, opened
 from evojax_core.tracing.objective import Objective
 from evojax_core.tracing.remedies import Unfaithful
 
@@ -55,8 +55,8 @@ def _original(constant: np.ndarray, problem: Problem) -> np.ndarray:
 
 
 def _data(objective: Objective) -> list[Any]:
-    bodies = (body for equation in objective.trace.equations for body in inner_jaxprs(equation))
-    data = [*objective.closed_over, *objective.args, *(c for b in bodies for c in opened(b)[1])]
+    within = (constant for body in bodies(objective.trace.jaxpr) for constant in opened(body)[1])
+    data = [*objective.closed_over, *objective.args, *within]
     arrays = (a for a in data if not checks.is_traced(a) and np.size(a))
     return [a if isinstance(a, jax.Array) else np.asarray(a) for a in arrays]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from evojax_core.tracing import callbacks, products
 from evojax_core.tracing.identity import identify
-from evojax_core.tracing.interpreter import equations, inner_jaxprs
+from evojax_core.tracing.interpreter import equations, inner_jaxprs, once_for_each_jaxpr
 
 _TURN_WORK = 100
 _LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur"}
@@ -20,7 +20,7 @@ class Trace:
 
     def __init__(self, jaxpr: Any) -> None:
         self.jaxpr = jaxpr
-        self.equations = list(equations(jaxpr))
+        self.equations = equations(jaxpr)
         self._operations = {equation.primitive.name for equation in self.equations}
         # This flag changes what `jax.random` draws, though a jaxpr does not show it.
         self.identity = identify(jaxpr, jax.config.values.get("jax_threefry_partitionable"))
@@ -44,8 +44,7 @@ class Trace:
 
     def largest_intermediate(self) -> int:
         """How many numbers the largest array in one evaluation holds."""
-        made = (variable.aval for equation in self.equations for variable in equation.outvars)
-        return max((getattr(array, "size", 0) for array in made), default=0)
+        return _largest_array(self.jaxpr)
 
     @functools.cached_property
     def work(self) -> float:
@@ -68,8 +67,7 @@ class Trace:
 
     def always_calls_back(self) -> bool:
         """Whether each evaluation reaches Python. Libraries put their error reports in a `cond`."""
-        unconditional = equations(self.jaxpr, skipping="cond")
-        return any(equation.primitive.name in callbacks.NAMES for equation in unconditional)
+        return self.calls(*callbacks.NAMES) and _always_calls_back(self.jaxpr)
 
     def __hash__(self) -> int:
         return hash(self.identity)
@@ -78,6 +76,23 @@ class Trace:
         return isinstance(other, Trace) and self.identity == other.identity
 
 
+def _always_calls_back(jaxpr: Any) -> bool:
+    return any(
+        equation.primitive.name in callbacks.NAMES
+        or any(map(_always_calls_back, inner_jaxprs(equation)))
+        for equation in jaxpr.eqns
+        if equation.primitive.name != "cond"
+    )
+
+
+@once_for_each_jaxpr
+def _largest_array(jaxpr: Any) -> int:
+    made = (variable.aval for equation in jaxpr.eqns for variable in equation.outvars)
+    inner = (body for equation in jaxpr.eqns for body in inner_jaxprs(equation))
+    return max([0, *(getattr(array, "size", 0) for array in made), *map(_largest_array, inner)])
+
+
+@once_for_each_jaxpr
 def _work(jaxpr: Any) -> float:
     total = 0.0
     for equation in jaxpr.eqns:
