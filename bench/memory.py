@@ -16,8 +16,8 @@ BOX, BUDGET = ec.Box(-5, 5, 3), {"max_generations": 5}
 
 
 def solve(number, driver):
-    """A constant in the function makes each of these a new program."""
-    problem = ec.Problem(lambda x: jnp.sum(jnp.cos(x) + (x - number / 1000) ** 2), BOX)
+    """An integer exponent makes each of these a new program."""
+    problem = ec.Problem(lambda x: jnp.sum(jnp.cos(x) + (x / 5) ** (2 * number)), BOX)
     if driver == "run":
         ec.run(problem, ec.DE(10), jax.random.key(0), **BUDGET).fun.block_until_ready()
     elif driver == "sweep":

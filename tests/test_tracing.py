@@ -372,20 +372,21 @@ def test_the_message_fits_the_cause(fn, message, advises_host):
 
 
 def test_rewriting_falls_back_to_the_plain_program_and_can_be_switched_off(monkeypatch):
-    def run(offset):  # a new constant makes a new program
-        return solve(lambda x: bowl(jnp.sin(x), offset), ec.Box(-2, 2, 10), max_generations=5).fun
+    def run(then=lambda value: value):  # another operation makes a new program
+        box = ec.Box(-2, 2, 10)
+        return solve(lambda x: then(bowl(jnp.sin(x), 0.5)), box, max_generations=5).fun
 
     def broken(*_):
         used.append(1)
         raise NotImplementedError("an operation of a newer JAX")
 
-    expected, used = run(0.5), []
+    expected, used = run(), []
     monkeypatch.setattr(padding, "_reduced", broken)
     monkeypatch.setattr(costly, "interpret", broken)
-    assert run(0.5 + 1e-15) == pytest.approx(expected) and used
+    assert run(abs) == pytest.approx(expected) and used
     used.clear()
     monkeypatch.setenv("EVOJAX_CORE_REWRITE", "0")
-    assert run(0.5) == pytest.approx(expected) and not used
+    assert run() == pytest.approx(expected) and not used
 
 
 @pytest.mark.slow
@@ -394,16 +395,16 @@ def test_a_program_that_drops_out_of_the_cache_is_freed(monkeypatch):
     monkeypatch.setattr(programs.cache, "_slot", Memo(1)._slot)
     monkeypatch.setattr("evojax_core.tracing.arguments._samplers", Memo(1))
 
-    def executables_after(offset):
-        problem, de = ec.Problem(lambda x, k: bowl(x, 2 * k) + offset, BOX, (0.5,)), ec.DE(5)
+    def executables_after(power):  # an integer exponent is part of a program
+        problem, de = ec.Problem(lambda x, k: bowl(x, 2 * k) ** power, BOX, (0.5,)), ec.DE(5)
         ec.minimize(problem, algorithm=de, max_generations=1)
         ec.run(problem, de, jax.random.key(0), max_generations=1)
         gc.collect()
         gc.collect()  # the first frees what JAX's caches are keyed by
         return len(get_backend().live_executables())
 
-    first = executables_after(0.125)
-    assert executables_after(0.25) <= first >= executables_after(0.375)
+    first = executables_after(2)
+    assert executables_after(3) <= first >= executables_after(4)
 
 
 @pytest.mark.parametrize("number", [float, np.array, jnp.array])

@@ -67,9 +67,13 @@ def _without_literals(trace: Trace) -> tuple[Trace, list[Any]]:
 
 def _value(equation: Any, i: int) -> np.ndarray:
     atom = equation.invars[i]
-    value = np.array(atom.val, atom.aval.dtype)
+    value = np.array(atom.val, _type_of(atom))
     with np.errstate(all="ignore"):
         return np.reciprocal(value, out=value) if _is_divisor(equation, i) else value
+
+
+def _type_of(literal: Any) -> np.dtype:
+    return literal.aval.dtype
 
 
 def _is_divisor(equation: Any, i: int) -> bool:
@@ -98,7 +102,7 @@ def _literals_of(equation: Any) -> Iterator[int]:
     """Which of its operands are worth making inputs."""
     name = equation.primitive.name
     for i, atom in enumerate(() if name in _NEED_CONSTANTS else equation.invars):
-        is_real = isinstance(atom, Literal) and jnp.issubdtype(atom.aval.dtype, jnp.floating)
+        is_real = isinstance(atom, Literal) and jnp.issubdtype(_type_of(atom), jnp.floating)
         if is_real and not ((name, i) == ("pow", 1) and float(atom.val) in _SIMPLE_EXPONENTS):
             yield i
 
