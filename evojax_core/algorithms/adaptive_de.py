@@ -116,7 +116,7 @@ class _AdaptiveDE(SuccessHistoryDE):
         other = select(second < size, take(x, jnp.minimum(second, n - 1)), from_archive)
         step = self._towards_elite(take(x, elite) - x, ctx)
         mutant = x + F[:, None] * (step + take(x, first) - other)
-        crossed = binomial(x.shape, CR[:, None], rng) & (ctx.generation > 0)
+        crossed = binomial(x.shape, CR[:, None], rng, is_due=ctx.generation > 0)
         trial = jnp.where(crossed, self.repair(mutant, x, ctx.domain, rng), x)
         return trial, search.replace(F=F, CR=CR)
 

@@ -63,6 +63,11 @@ class DE(Algorithm):
     starts_proposed = math.inf
     padded_dims = range(9, 257)
 
+    @property
+    def laned_dims(self) -> range:
+        """With "pbest" each cell has donors of its own, which cannot be loaded together."""
+        return range(0) if "pbest" in self.strategy else range(1, 13)
+
     def check(self) -> None:
         if self.donors == "distinct" and self.pop_size <= self._donor_count:
             raise ValueError(
@@ -82,8 +87,8 @@ class DE(Algorithm):
     def propose(self, search: Population, ctx: Context) -> tuple[Array, Population]:
         x, rng = search.population, ctx.rng
         mutant = self.repair(self._mutant(search, rng), x, ctx.domain, rng)
-        crossed = MASKS[self.strategy[-3:]](x.shape, self.CR, rng)
-        return jnp.where(crossed & (ctx.generation > 0), mutant, x), search
+        crossed = MASKS[self.strategy[-3:]](x.shape, self.CR, rng, is_due=ctx.generation > 0)
+        return jnp.where(crossed, mutant, x), search
 
     def update(self, search: Population, x: Array, scores: Scores, ctx: Context) -> Population:
         return select(materialize(scores.no_worse(search.scores)), Population(x, scores), search)

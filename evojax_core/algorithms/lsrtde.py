@@ -95,7 +95,7 @@ class LSRTDE(SuccessHistoryDE, Shrinking):
 
         x, newest, top = take(search.population, parent), search.population, search.top
         mutant = x + F[:, None] * (take(top, elite) - x + take(newest, donor) - take(top, other))
-        crossed = binomial(x.shape, CR[:, None], rng) & (ctx.generation > 0)
+        crossed = binomial(x.shape, CR[:, None], rng, is_due=ctx.generation > 0)
         trial = jnp.where(crossed, self.repair(mutant, x, ctx.domain, rng), x)
         return trial, search.replace(parents=parent, CR=jnp.mean(crossed, 1, x.dtype))
 

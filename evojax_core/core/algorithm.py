@@ -90,6 +90,11 @@ class Algorithm(Settings):
         """How many rows `propose` returns."""
         return self.pop_size  # type: ignore[attr-defined]
 
+    @property
+    def laned_dims(self) -> range:
+        """The dimensions at which a CPU runs a grid faster with a cell in each vector lane."""
+        return range(0)
+
     def wanted(self, search: Any, ctx: Context) -> Any:
         """How many leading rows of the proposal count."""
         return self.rows

@@ -1,5 +1,6 @@
-"""Sines and logarithms as polynomials, accurate to rounding. XLA vectorises these on any CPU."""
+"""Sines, logarithms and exponentials as polynomials, accurate to rounding. XLA vectorises these on any CPU."""
 
+import itertools
 import math
 from fractions import Fraction
 from typing import Any
@@ -12,15 +13,24 @@ _ARTANH = [1 / (2 * k + 1) for k in range(10)]
 _SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 _TAYLOR = [(-1) ** (k // 2) / math.factorial(k) for k in range(18)]  # even: cosine; odd: sine
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
+_LOG_2 = Fraction("0.69314718055994530941723212145817656807550013436026")
 _TURN_BITS = 10
 LARGEST_ANGLE = 1500.0  # under 2**_TURN_BITS quarter turns
 
 
-def _horner(coefficients: list[float], x: Array) -> Array:
+def _horner(coefficients: list[Any], x: Array) -> Array:
     total: Any = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
+
+
+def _estrin(coefficients: list[Any], x: Array) -> Array:
+    """Estrin's scheme: in pairs, so that a CPU need not wait for each term before the next."""
+    while len(coefficients) > 1:
+        pairs = itertools.zip_longest(coefficients[::2], coefficients[1::2])
+        coefficients, x = [low if high is None else low + high * x for low, high in pairs], x * x
+    return coefficients[0]
 
 
 def log(x: Array) -> Array:
@@ -33,6 +43,22 @@ def log(x: Array) -> Array:
     s = (mantissa - 1) / (mantissa + 1)
     series = _horner(_ARTANH if wide else _ARTANH[:5], s * s)
     return exponent.astype(jnp.int32).astype(x.dtype) * math.log(2) + 2 * s * series
+
+
+def exp(x: Array) -> Array:
+    """For any `x`. Its last digit needs exact arithmetic, in which no sum is regrouped."""
+    info, whole = jnp.finfo(x.dtype), jnp.dtype(f"int{8 * x.dtype.itemsize}")
+    x = jnp.clip(x, -0.75 * info.maxexp, 0.75 * info.maxexp)  # beyond, it is 0 or infinite anyway
+    doublings = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
+    r = _reduced(x, doublings, _LOG_2)
+    series = [1 / math.factorial(k) for k in range(2, 14 if x.dtype == jnp.float64 else 8)]
+    value = 1 + r
+    value += ((1 - value) + r) + r * r * _estrin(series, r)  # with what that sum rounded away
+    # In two factors, as the power of two alone may overflow where the result does not.
+    exponent = doublings.astype(jnp.int32).astype(whole)
+    for half in (exponent >> 1, exponent - (exponent >> 1)):
+        value *= lax.bitcast_convert_type((half + info.maxexp - 1) << info.nmant, x.dtype)
+    return value
 
 
 def power(x: Array, exponent: Any) -> Array:
@@ -69,18 +95,25 @@ def cos(x: Array) -> Array:
     return _turned_sine(x, 1)
 
 
-def _turned_sine(x: Array, quarter_turns: int) -> Array:
-    turns = lax.round(x * (2 / math.pi), lax.RoundingMethod.TO_NEAREST_EVEN)
-    # Cody and Waite's reduction: pi / 2 in pieces so short that the first products are exact.
-    r, rest, digits = x, _HALF_PI, jnp.finfo(x.dtype).nmant
+def _reduced(x: Array, turns: Array, period: Fraction) -> Array:
+    """Cody and Waite's `x - turns * period`, in pieces so short that the first products are exact."""
+    digits = jnp.finfo(x.dtype).nmant
     for piece in (1, 2) if x.dtype == jnp.float64 else (1, 2, 3):
         unit = Fraction(1, 2 ** (piece * (digits - _TURN_BITS)))
-        r, rest = r - turns * float(rest - rest % unit), rest % unit
-    r -= turns * float(rest)
-    terms, square = _TAYLOR[: 18 if x.dtype == jnp.float64 else 11], r * r
-    sine, cosine = r + r * square * _horner(terms[3::2], square), _horner(terms[::2], square)
+        x, period = x - turns * float(period - period % unit), period % unit
+    return x - turns * float(period)
+
+
+def _turned_sine(x: Array, quarter_turns: int) -> Array:
+    turns = lax.round(x * (2 / math.pi), lax.RoundingMethod.TO_NEAREST_EVEN)
+    r, digits = _reduced(x, turns, _HALF_PI), jnp.finfo(x.dtype).nmant
     # Adding 1.5 * 2**digits leaves a whole number in the lowest bits.
     whole = jnp.dtype(f"int{8 * x.dtype.itemsize}")
     quadrant = lax.bitcast_convert_type(turns + (1.5 * 2**digits + quarter_turns), whole)
-    value = jnp.where(quadrant & 1, cosine, sine)
+    # Both series have the form first * (1 + r**2 * P(r**2)), so one P with chosen terms does.
+    is_cosine, terms = quadrant & 1 == 1, _TAYLOR[: 18 if x.dtype == jnp.float64 else 11]
+    pairs = itertools.zip_longest(terms[2::2], terms[3::2], fillvalue=0.0)
+    series = [jnp.where(is_cosine, *np.array(pair, x.dtype)) for pair in pairs]
+    first, square = jnp.where(is_cosine, 1, r), r * r
+    value = first + first * square * _estrin(series, square)
     return jnp.where(quadrant & 2, -value, value)

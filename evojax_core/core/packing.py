@@ -10,7 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+
+from evojax_core.core.platform import materialize
 
 _SMALL = 512
 
@@ -43,6 +45,15 @@ class Packing:
         for group, array in zip(self._groups, packed):
             start = 0
             for i in group:
-                piece = array[..., start : (start := start + leaves[i].size)]
+                piece = _piece(array, start, leaves[i].size)
+                start += leaves[i].size
                 leaves[i] = piece.reshape(array.shape[:-1] + leaves[i].shape)
         return jax.tree.unflatten(self._structure, leaves)
+
+
+def _piece(array: Any, start: int, size: int) -> Any:
+    if isinstance(array, np.ndarray) or size == array.shape[-1]:
+        return array[..., start : start + size]
+    # With its start as an operand, every piece of one size is cut by the same compiled kernel.
+    first = materialize(np.int32(start))
+    return lax.dynamic_slice_in_dim(array, first, size, -1, allow_negative_indices=False)

@@ -129,10 +129,12 @@ class Rng:
         both = radius[None] * elementary.sin_pi_near_zero(0.5 - jnp.minimum(turns, 2 - turns))
         return materialize(both).ravel()[:n].reshape(shape)
 
-    def bernoulli(self, p: Any, shape: Shape = ()) -> Array:
-        """True with probability `p`, to within 2**-30; exactly so at 0 and 1."""
+    def bernoulli(self, p: Any, shape: Shape = (), always: Any = None) -> Array:
+        """True with probability `p`, to within 2**-30; exactly so at 0 and 1, and where `always`."""
         threshold = jnp.asarray(p * 2.0**30).astype(jnp.int32)
-        return (self.coin_bits(shape) >> _u32(2)).astype(jnp.int32) < threshold
+        coins = (self.coin_bits(shape) >> _u32(2)).astype(jnp.int32)
+        # The cells of a grid share the coins, so this leaves each with just one comparison.
+        return (coins if always is None else jnp.where(always, -1, coins)) < threshold
 
     def coin_bits(self, shape: Shape) -> Array:
         """Words of which only the leading bits count.

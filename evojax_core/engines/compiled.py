@@ -8,7 +8,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,12 +21,22 @@ from evojax_core.core.state import State
 from evojax_core.engines import blas, compiler, loops
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.programs import Program, program_for
-from evojax_core.tracing import callbacks
+from evojax_core.tracing.rewriting.exact import exactly, hidden_zero
 
 if TYPE_CHECKING:
     from evojax_core.running.job import Job
 
 _TILE_BYTES, _TILE_RUNS = 2**19, 256
+
+
+class Orders(NamedTuple):
+    """What one call of a tile's executable is to do. They reach it as one array."""
+
+    count: Any  # slots in use
+    until: Any  # the generation at which to pause
+    is_fresh: Any  # whether the runs have yet to begin
+    is_halted: Any  # whether they will not go on, so that their answers are measured now
+    fewest: Any = 0  # a block of runs also pauses when no more than this many are going
 
 
 class TracedEngine(Engine):
@@ -37,17 +47,10 @@ class TracedEngine(Engine):
         self.report_shapes = self.program.report_shapes
         self._inputs = jax.tree.leaves(job)
         self._placed: dict[Any, Any] = {}
-        assert job.objective is not None
-        # A call that runs the user's Python can fail, or meet Ctrl-C, and then returns no carry.
-        self.consumes_carry = not job.objective.trace.calls(*callbacks.NAMES)
+        self.consumes_carry = self.program.consumes_carry
 
     def tile_shapes(self) -> Any:
-        """Of a full tile's numbers, keys and carry."""
-        program, keys = self.program, jax.ShapeDtypeStruct((2,), np.uint32)
-        return jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct((self.capacity, *leaf.shape), leaf.dtype),
-            (program.numbers, keys, program.runs.shapes),
-        )
+        return self.program.tile_shapes((self.capacity,))
 
     def prepare(self, device: Any) -> None:
         if device not in self._placed:
@@ -125,18 +128,10 @@ class CompiledEngine(TracedEngine):
         self.pace = self.program.pace_for(job)
 
     def _executable(self, device: Any) -> Any:
-        program = self.program
+        return compiled_tile(self.program, _advance_run, (self.capacity,), device)
 
-        def build() -> Any:
-            numbers, keys, carry = self.tile_shapes()
-            orders = jax.ShapeDtypeStruct((4,), np.int64 if program.x64 else np.int32)
-            function = jax.jit(
-                partial(_advance_tile, program), donate_argnums=[4] * self.consumes_carry
-            )
-            lowered = function.lower(program.inputs, numbers, keys, orders, carry)
-            return compiler.compile_for(device, lowered, program.step_bytes)
-
-        return program.compiled("tile", device, build)
+    def is_ready(self, device: Any) -> bool:
+        return self.program.has_compiled((self.capacity,), device)
 
     def prepare(self, device: Any) -> None:
         super().prepare(device)
@@ -148,30 +143,66 @@ class CompiledEngine(TracedEngine):
         return report
 
     def _report(self, tile: Tile, device: Any, is_halted: bool, until: int = 0) -> Report:
-        program, fresh = self.program, tile.carry is None
-        orders = [len(tile), min(until, 2**31 - 1), fresh, is_halted]
-        carry = _zeros(program.runs.shapes, self.capacity, np) if fresh else tile.carry
+        orders = Orders(len(tile), until, tile.carry is None, is_halted)
         with self.running():
-            carry, report = self._executable(device)(
-                self._placed[device],
-                *self.filled(tile),
-                np.array(orders, "i8" if program.x64 else "i4"),
-                carry,
-            )
+            carry, report = self.call(device, *self.filled(tile), orders, tile.carry)
             self.keep(tile, carry)
             return self.unpacked(report, tile)
 
+    def call(self, device: Any, numbers: Any, keys: Any, orders: Orders, carry: Any) -> Any:
+        """The new carry and the packed reports. Fresh runs need no `carry`."""
+        program = self.program
+        return self._executable(device)(
+            self._placed[device],
+            numbers.astype(program.numbers.dtype, copy=False),
+            keys,
+            np.minimum(orders, 2**31 - 1).astype("i8" if program.x64 else "i4"),
+            carry or _zeros(program.runs.shapes, keys.shape[:-1], np),
+        )
+
+
+def compiled_tile(program: Program, advance: Any, shape: tuple[int, ...], device: Any) -> Any:
+    """The executable that takes a tile of this `shape` through `advance`, slot by slot."""
+
+    def build() -> Any:
+        numbers, keys, carry = program.tile_shapes(shape)
+        size = len(Orders._fields)
+        orders = jax.ShapeDtypeStruct((size,), np.int64 if program.x64 else np.int32)
+        function = partial(_advance_tile, program, advance)
+        jitted = jax.jit(function, donate_argnums=[4] * program.consumes_carry)
+        lowered = jitted.lower(program.inputs, numbers, keys, orders, carry)
+        return compiler.compile_for(device, lowered, program.step_bytes)
+
+    return program.compiled(shape, device, build)
+
+
+def _advance_run(
+    program: Program, inputs: Any, orders: Orders, numbers: Array, key: Array, carry: Any
+) -> Any:
+    job, algorithm = program.unflatten(inputs, numbers)
+
+    def arithmetic(function: Any) -> Any:
+        if not program.is_exact:
+            return function
+        return exactly(function, hidden_zero(orders.count, job.dtype))
+
+    begin = arithmetic(lambda _: job.begin(algorithm, key))
+    run = when(orders.is_fresh > 0, begin, program.runs.unpack(carry))
+    run = loops.advance_until(job, algorithm, run, orders.until, orders.is_halted > 0, arithmetic)
+    report = arithmetic(partial(job.report, algorithm))(run)
+    return program.runs.pack(run), program.reports.pack(report)
+
 
 def _advance_tile(
-    program: Program, inputs: Any, numbers: Array, keys: Array, orders: Array, carry: Any
+    program: Program,
+    advance: Any,
+    inputs: Any,
+    numbers: Array,
+    keys: Array,
+    given: Array,
+    carry: Any,
 ) -> Any:
-    count, until, fresh, is_halted = orders
-
-    def advance_run(numbers: Array, key: Array, carry: Any) -> Any:
-        job, algorithm = program.unflatten(inputs, numbers)
-        run = when(fresh > 0, lambda _: job.begin(algorithm, key), program.runs.unpack(carry))
-        run = loops.advance_until(job, algorithm, run, until, is_halted > 0)
-        return program.runs.pack(run), program.reports.pack(job.report(algorithm, run))
+    orders = Orders(*given)
 
     def advance_slot(slot: Array, slots: Any) -> Any:
         def read(array: Array) -> Array:
@@ -182,12 +213,12 @@ def _advance_tile(
                 array, row, slot, 0, allow_negative_indices=False
             )
 
-        results = advance_run(*jax.tree.map(read, (numbers, keys, slots[0])))
+        results = advance(program, inputs, orders, *jax.tree.map(read, (numbers, keys, slots[0])))
         return jax.tree.map(write, slots, results)
 
-    reports = _zeros(program.reports.shapes, len(keys), jnp)
-    return lax.fori_loop(0, count, advance_slot, (carry, reports))
+    reports = _zeros(program.reports.shapes, keys.shape[:-1], jnp)
+    return lax.fori_loop(0, orders.count, advance_slot, (carry, reports))
 
 
-def _zeros(shapes: Any, capacity: int, xp: Any) -> Any:
-    return jax.tree.map(lambda leaf: xp.zeros((capacity, *leaf.shape), leaf.dtype), shapes)
+def _zeros(shapes: Any, rows: tuple[int, ...], xp: Any) -> Any:
+    return jax.tree.map(lambda leaf: xp.zeros((*rows, *leaf.shape), leaf.dtype), shapes)

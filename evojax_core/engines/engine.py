@@ -60,6 +60,7 @@ class Engine:
 
     capacity: int  # runs in a tile, at most
     wide = False  # whether they run side by side, so that a full tile is the fastest
+    width = 1  # runs with the same random numbers that it takes best together
     program: Any  # which engines with the same structure of job and algorithm share
     pace: Pace
     report_shapes: dict[str, Any]  # of one run

@@ -27,17 +27,17 @@ class Layout:
     def chunks(self, lanes: np.ndarray, streams: np.ndarray) -> np.ndarray:
         """These lanes, as wide as they can go with few to spare. `streams` has a label for each."""
         width, plain = self.capacity, dataclasses.replace(self, streams=self.capacity)
-        chunks = _arranged(lanes, streams, self.shape(width))
+        chunks = arranged(lanes, streams, self.shape(width))
         if len(chunks) > 1:  # the streams are not even, as in a process's share of a sweep
             return plain.chunks(lanes, streams)
         while chunks.size > _SLACK * len(lanes) and width > 1:
             if (width := -(-width // _NARROWING)) < self.narrowest:
                 break
-            chunks = _arranged(lanes, streams, self.shape(width))
+            chunks = arranged(lanes, streams, self.shape(width))
         return chunks
 
 
-def _arranged(lanes: np.ndarray, streams: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def arranged(lanes: np.ndarray, streams: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """Chunks of `shape`. Spare places repeat the last lane of a stream, or the last row."""
     height, length = shape
     table = lanes[:, None]

@@ -1,5 +1,6 @@
 """The compiled loops around a job's step: one for a CPU, and one for an accelerator."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +21,17 @@ BLOCK, _UNROLLED = 32, 4
 
 
 def advance_until(
-    job: "Job", algorithm: Algorithm, run: "Run", until: Any, is_halted: Any = False
+    job: "Job",
+    algorithm: Algorithm,
+    run: "Run",
+    until: Any,
+    is_halted: Any = False,
+    arithmetic: Callable[[Any], Any] = lambda step: step,
 ) -> "Run":
-    """A CPU's loop: step until the run stops or has had `until` generations, and then measure."""
+    """A CPU's loop: step until the run stops or has had `until` generations, and then measure.
+
+    `arithmetic` may wrap the step, to fix its rounding.
+    """
     assert job.objective is not None
     pads = job.mesh is None and job.space.size in algorithm.padded_dims
     loop = partial(job.objective.rewriting.while_loop, row_length=job.space.size if pads else None)
@@ -31,7 +40,7 @@ def advance_until(
         return (run.stop == Stop.running) & (run.state.generation < until)
 
     def steps(run: "Run", until: Any) -> "Run":
-        return loop(partial(going, until=until), partial(job.step, algorithm), run)
+        return loop(partial(going, until=until), arithmetic(partial(job.step, algorithm)), run)
 
     if job.recorder is None:
         return job.measure(algorithm, steps(run, until), is_halted)

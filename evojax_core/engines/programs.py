@@ -1,6 +1,7 @@
 """The one cache of programs, which both engines and `run` share."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -16,9 +17,11 @@ from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.tree import shapes_of, size_in_bytes
 from evojax_core.engines import devices
 from evojax_core.engines.engine import Pace
+from evojax_core.tracing import callbacks
 from evojax_core.tracing.identity import digest
 from evojax_core.tracing.memo import Memo
 from evojax_core.tracing.precision import precision
+from evojax_core.tracing.rewriting import exact
 
 if TYPE_CHECKING:
     from evojax_core.running.job import Job
@@ -33,6 +36,7 @@ class Program:
 
     def __init__(self, job: Any, job_shapes: Any, algorithm: Any, dtype: np.dtype, x64: bool):
         self._job, self._algorithm = job, algorithm
+        self._sizes = algorithm.unflatten([0] * algorithm.num_leaves)  # its numbers are blank
         self.inputs = list(job_shapes)
         swept = job.unflatten(self.inputs).swept
         self.numbers = jax.ShapeDtypeStruct((algorithm.num_leaves + len(swept),), dtype)
@@ -40,6 +44,7 @@ class Program:
         self._compiled: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
         self._paces: Memo[Pace] = Memo(8)
+        self.idle_seconds = 0.0  # that `GridEngine` has lost to blocks with few runs going
 
         def outline(inputs: list[Array], numbers: Array) -> Any:
             job, algorithm = self.unflatten(inputs, numbers)
@@ -53,12 +58,33 @@ class Program:
         self.run_bytes += run.state.rows * size_in_bytes(run.state.best_row)
         objective = job.unflatten(self.inputs).objective
         scratch = 0 if objective is None else objective.trace.largest_intermediate()
+        # A call that runs the user's Python can fail, or meet Ctrl-C, and then returns no carry.
+        self.consumes_carry = objective is None or not objective.trace.calls(*callbacks.NAMES)
         self.step_bytes = self.run_bytes + run.state.rows * scratch * dtype.itemsize
         self.differentiated_rows = 0
         if (offer := run.state.offer) is not None:
-            sizes = algorithm.unflatten([0] * algorithm.num_leaves)
-            self.differentiated_rows = sizes.differentiated_rows(offer, run.state.domain.dim)
+            self.differentiated_rows = self._sizes.differentiated_rows(offer, run.state.domain.dim)
             self.step_bytes += self.differentiated_rows * offer.numbers * dtype.itemsize
+
+    @functools.cached_property
+    def is_exact(self) -> bool:
+        """Whether a CPU gives it exact arithmetic, so that a grid's cells can go side by side.
+
+        A run's bits depend on this, so it does not depend on the driver or on a history.
+        """
+        job = self._job.unflatten(self.inputs)
+        rewriting, dims = job.objective.rewriting, self._sizes.laned_dims
+        if not (rewriting.is_on and rewriting.may_be_exact and job.space.size in dims):
+            return False
+
+        def whole_run(inputs: list[Array], numbers: Array) -> Any:
+            job, algorithm = self.unflatten(inputs, numbers)
+            job = job.replace(recorder=None)
+            run = job.step(algorithm, job.begin(algorithm, jnp.zeros(2, jnp.uint32)))
+            return job.report(algorithm, run)
+
+        with self.scope(), numpys_rules():
+            return exact.covers(jax.make_jaxpr(whole_run)(self.inputs, self.numbers))
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -74,6 +100,14 @@ class Program:
             job = job.replace(objective=job.objective.with_args(dict(zip(job.swept, values))))
         return job, self._algorithm.unflatten(list(numbers[:own]))
 
+    def tile_shapes(self, rows: tuple[int, ...]) -> Any:
+        """Of the numbers, the keys and the carry of so many `rows` of runs."""
+        keys = jax.ShapeDtypeStruct((2,), np.uint32)
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((*rows, *leaf.shape), leaf.dtype),
+            (self.numbers, keys, self.runs.shapes),
+        )
+
     def pace_for(self, job: "Job", width: int = 0) -> Pace:
         """A pace is kept only for the same data and `width` of tile, as others may be slower."""
         data = jax.tree.leaves((job.objective, job.space))
@@ -81,6 +115,9 @@ class Program:
         if is_hidden or sum(map(np.size, data)) > _HASHED_NUMBERS:
             return Pace()
         return self._paces.get((digest(data), width), Pace)
+
+    def has_compiled(self, purpose: Hashable, device: Any) -> bool:
+        return (purpose, device) in self._compiled
 
     def compiled[T](self, purpose: Hashable, device: Any, build: Callable[[], T]) -> T:
         """`build()` in the program's precision and for `device`, once for each `purpose`."""

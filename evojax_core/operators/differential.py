@@ -42,20 +42,21 @@ def pbest(scores: Scores, among: Any, rng: Rng) -> Array:
     return materialize(take(scores.order(), rng.integers(among, len(scores))))
 
 
-def binomial(shape: tuple[int, ...], CR: Any, rng: Rng) -> Array:
-    """Each coordinate with probability `CR`, and one always."""
+def binomial(shape: tuple[int, ...], CR: Any, rng: Rng, is_due: Any = True) -> Array:
+    """Each coordinate with probability `CR`, and one always; or none, unless crossover `is_due`."""
     rows, dim = shape
-    always = materialize(rng.integers(dim, rows))
-    return rng.bernoulli(CR, shape) | (jnp.arange(dim, dtype=jnp.int32)[None] == always[:, None])
+    place = jnp.where(is_due, rng.integers(dim, rows), -1)
+    always = jnp.arange(dim, dtype=jnp.int32)[None] == materialize(place)[:, None]
+    return rng.bernoulli(jnp.where(is_due, CR, 0), shape, always)
 
 
-def exponential(shape: tuple[int, ...], CR: Any, rng: Rng) -> Array:
+def exponential(shape: tuple[int, ...], CR: Any, rng: Rng, is_due: Any = True) -> Array:
     """Consecutive coordinates from a random start, wrapping: k more with probability CR**k."""
     rows, dim = shape
     first, luck = materialize((rng.integers(dim, (rows, 1)), rng.uniform((rows, 1))))
     # The inverse of the geometric distribution stands for up to `dim` draws.
     more = jnp.where(CR < 1, jnp.log1p(-luck) / jnp.log(CR), dim)
-    more = materialize(jnp.minimum(more, dim).astype(jnp.int32))
+    more = materialize(jnp.where(is_due, jnp.minimum(more, dim), -1).astype(jnp.int32))
     offset = jnp.arange(dim, dtype=jnp.int32)[None] - first
     return jnp.where(offset < 0, offset + dim, offset) <= more
 

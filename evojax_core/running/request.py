@@ -21,6 +21,7 @@ from evojax_core.core.settings import describe
 from evojax_core.engines import devices
 from evojax_core.engines.compiled import CompiledEngine
 from evojax_core.engines.engine import Engine
+from evojax_core.engines.grids import GridEngine, suits_lanes
 from evojax_core.engines.host_function import HostFunction
 from evojax_core.engines.hosted import HostEngine
 from evojax_core.engines.wide import WideEngine
@@ -162,7 +163,9 @@ class Request:
             return HostEngine(job, algorithm, self.host_function)
         if is_wide(devices.local_devices()[0]):
             return WideEngine(job, algorithm, runs, streams, is_watched)
-        return CompiledEngine(job, algorithm)
+        engine = CompiledEngine(job, algorithm)
+        is_grid = suits_lanes(job, engine.program, cells=runs // streams)
+        return GridEngine(job, algorithm) if is_grid else engine
 
     def notes(self, missed_target: bool) -> list[str]:
         """What the user should know about the precision of the results."""

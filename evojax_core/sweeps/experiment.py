@@ -17,6 +17,7 @@ from evojax_core.core.settings import describe
 from evojax_core.core.stop import Stop
 from evojax_core.core.tree import size_in_bytes
 from evojax_core.engines.engine import Engine, Report, Tile
+from evojax_core.engines.lanes import arranged
 from evojax_core.running import results
 from evojax_core.running.job import Job
 from evojax_core.running.placement import suits_accelerator
@@ -144,16 +145,19 @@ class Experiment:
         budget = self.request.budget
         for group in self.groups:
             rows = self.rows_of(group)
-            rows = rows[wanted[rows]]
-            length = group.engine.capacity
-            if not group.engine.wide:
+            rows, engine = rows[wanted[rows]], group.engine
+            blocks = rows[:, None]
+            if engine.width > 1 and len(rows):
+                blocks = arranged(rows, rows % self.runs, (1, engine.width))[:, 0]
+            length = engine.capacity // engine.width
+            if not engine.wide:
                 generations = math.inf if budget.max_generations is None else budget.max_generations
                 evals = min(budget.max_evals or math.inf, (generations + 1) * group.algorithm.rows)
-                worthwhile = len(rows) * evals * self.request.problem.dim / _LEAST_WORK / workers
-                each = max(min(worthwhile, _TILES_PER_WORKER), len(rows) / length / workers, 1)
-                length = max(math.ceil(len(rows) / (workers * math.ceil(each))), 1)
-            for first in range(0, len(rows), length):
-                yield self.task(group, rows[first : first + length])
+                worthwhile = len(blocks) * evals * self.request.problem.dim / _LEAST_WORK / workers
+                each = max(min(worthwhile, _TILES_PER_WORKER), len(blocks) / length / workers, 1)
+                length = max(math.ceil(len(blocks) / (workers * math.ceil(each))), 1)
+            for first in range(0, len(blocks), length):
+                yield self.task(group, np.unique(blocks[first : first + length]))
 
     def enter(self, rows: np.ndarray, report: Report) -> None:
         results.enter(self.table, rows, report)

@@ -20,6 +20,7 @@ from evojax_core.core.settings import build, describe, fields
 from evojax_core.core.stop import Stop
 from evojax_core.engines import devices
 from evojax_core.engines.engine import Halt, Tile
+from evojax_core.running.request import Request
 from evojax_core.storage.files import StorageError
 from evojax_core.storage.manifest import different_experiment, refuse_if_different
 from evojax_core.sweeps.design import leaf_names
@@ -54,7 +55,7 @@ def adopted_variants(folder: Path, stored: dict[str, Any], experiment: Experimen
             folder, "release 0.1.0 made it, with sizes or variants that this grid lacks"
         )
     for name, group in groups:
-        if name in shortest and not _repeats(group, *shortest[name][1:]):
+        if name in shortest and not _repeats(experiment.request, group, *shortest[name][1:]):
             raise different_experiment(
                 folder, "release 0.1.0 made it, and this call does not repeat its runs"
             )
@@ -65,13 +66,21 @@ def adopted_variants(folder: Path, stored: dict[str, Any], experiment: Experimen
     ]
 
 
-def _repeats(group: Group, tile: Stored, slot: int) -> bool:
+def _repeats(request: Request, group: Group, tile: Stored, slot: int) -> bool:
     device, rows = devices.local_devices()[0], slice(slot, slot + 1)
-    group.engine.prepare(device)
-    until = int(tile.arrays["nit"][slot]) + 1
-    again = group.engine.advance(Tile(tile.numbers[rows], tile.keys[rows]), until, device, Halt())
+    job = group.job
+    if (objective := job.objective) is not None:  # a long run repeats only with its own rounding
+        rewriting = dataclasses.replace(objective.rewriting, may_be_exact=False)
+        job = job.replace(objective=objective.replace(rewriting=rewriting))
+    engine = request.engine(job, group.adapted, runs=1, streams=1)
+    engine.prepare(device)
+    run, until = Tile(tile.numbers[rows], tile.keys[rows]), int(tile.arrays["nit"][slot]) + 1
+    first = engine.advance(run, 1, device, Halt())["fun"]
+    again = engine.advance(run, until, device, Halt())
+    # A value near zero is what is left of larger terms, and has their rounding errors.
+    slack = {"fun": 1000 * np.finfo(first.dtype).eps * np.nan_to_num(abs(first), posinf=0)}
     return all(
-        np.allclose(again[name], tile.arrays[name][rows], 1e-9, 0, equal_nan=True)
+        np.allclose(again[name], tile.arrays[name][rows], 1e-9, slack.get(name, 0), equal_nan=True)
         for name in ("x", "fun", "nfev", "violation")
     )
 

@@ -31,6 +31,7 @@ class Rewriting:
 
     is_on: bool = False
     small_angles: bool = False  # whether polynomials can stand in for every sine and cosine
+    may_be_exact: bool = True  # see `exact`, and `Program.is_exact`
 
     @staticmethod
     def suited_to(trace: Trace, inputs: Sequence[Any]) -> Rewriting:

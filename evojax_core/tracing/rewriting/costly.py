@@ -5,7 +5,7 @@ runs as scalar code, so these functions take the population as one flat array. I
 cosine are ready for any angle; where the angles are known to be small, polynomials stand in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -43,6 +43,11 @@ def _on_cpu(x: Array, op: Primitive, options: Any, small: bool) -> Array:
             return _POLYNOMIALS[op.name](x)
         return _as_written(x, op, options, small)
 
+    return on_flat_array(function, x)
+
+
+def on_flat_array(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function(x)`, for one that acts on each number alone."""
     if x.ndim < 2 or x.shape[-1] > _SHORT_ROW or x.size > _SMALL_ARRAY or x.shape[-1] % 16 == 0:
         return function(x)
     return materialize(function(x.ravel())).reshape(x.shape)

@@ -21,15 +21,15 @@ from evojax_core.tracing.interpreter import bind, interpret
 
 _LANES = 16
 
-_ELEMENTWISE = {
+ELEMENTWISE = {
     *("abs", "add", "and", "convert_element_type", "costly", "div", "eq", "floor", "ge", "gt"),
     *("integer_pow", "is_finite", "le", "lt", "max", "min", "mul", "ne", "neg", "not", "or"),
     *("pow", "rem", "round", "select_n", "shift_right_logical", "sign", "sqrt", "square", "sub"),
-    "xor",
+    *("xor", "polynomial", "quotient"),
 }
 # How to combine two partial results, and the value that changes none.
 _REDUCTIONS = {
-    "reduce_sum": (lax.add, 0),
+    "reduce_sum": (lax.add, -0.0),
     "reduce_prod": (lax.mul, 1),
     "reduce_max": (lax.max, -np.inf),
     "reduce_min": (lax.min, np.inf),
@@ -102,7 +102,8 @@ def _apply(equation: Any, values: list[Any], length: int) -> Any:
         pairs = zip(arrays, values)
         return [_Padded(array, v.length) if isinstance(v, _Padded) else array for array, v in pairs]
     name, padded = equation.primitive.name, any(isinstance(v, _Padded) for v in values)
-    if padded and name in _REDUCTIONS and (result := _reduced(equation, *values)) is not None:
+    is_reduction = name in _REDUCTIONS or name == "in_order"
+    if padded and is_reduction and (result := _reduced(equation, *values)) is not None:
         return result
     if not equation.primitive.multiple_results and _is_rows(made := equation.outvars[0].aval):
         makes_rows = name in ("iota", "broadcast_in_dim") and made.shape[-1] == length
@@ -134,7 +135,7 @@ def _row_by_row(equation: Any, values: list[Any]) -> Array | None:
         case "select_n" if shape[-1] <= _LANES and getattr(values[0], "repeats", False):
             mask, *cases = (_pad(value).ravel() for value in values)
             return materialize(lax.select_n(materialize(mask), *cases)).reshape(_widened(shape))
-        case _ if name in _ELEMENTWISE:
+        case _ if name in ELEMENTWISE:
             return replay(values)
         case "iota" if params["dimension"] == last:  # XLA would count in 64 bits
             columns = materialize(np.arange(_width(shape[-1]), dtype=params["dtype"]))
@@ -184,14 +185,15 @@ def _reduced(equation: Any, rows: _Padded) -> Any:
         return _Padded(bind(equation, [array]), rows.length)
     if len(axes) > 1 or array.ndim == 1 or not jnp.issubdtype(array.dtype, jnp.floating):
         return None
-    combine, neutral = _REDUCTIONS[equation.primitive.name]
+    combine, neutral = _REDUCTIONS[equation.params.get("name", equation.primitive.name)]
     real, registers = np.arange(array.shape[-1]) < rows.length, array.shape[-1] // _LANES
     if registers == 1:
         lane = lax.iota("int32", array.size) & (_LANES - 1)
         flat = jnp.where(lane < rows.length, array.ravel(), neutral)
     else:
         flat = functools.reduce(combine, jnp.split(jnp.where(real, array, neutral), registers, -1))
-    # LLVM turns a stride of four into shuffles of whole registers, across the rows.
+    # LLVM turns a stride of four into shuffles of whole registers, across the rows. This is also
+    # the order that `exact` prescribes.
     for _ in range(2):
         fours = materialize(flat).reshape(-1, 4)
         flat = functools.reduce(combine, [fours[:, i] for i in range(4)])
