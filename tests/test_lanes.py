@@ -45,10 +45,9 @@ def awkward(x):
 
 
 def computed_exactly(function, *arrays):
-    def compute(count, *arrays):
-        return exact.exactly(function, exact.hidden_zero(count, arrays[0].dtype))(*arrays)
-
-    return np.asarray(jax.jit(compute)(1, *arrays))
+    return np.asarray(
+        jax.jit(lambda zero, *given: exact.exactly(function, zero)(*given))(0, *arrays)
+    )
 
 
 def formula(a, b, c):
@@ -165,9 +164,11 @@ def test_runs_pass_from_lanes_to_the_other_engine_and_through_a_folder(tmp_path)
             raise KeyboardInterrupt
         return advance(engine, tile, min(until, 60), *rest)
 
-    with mock.patch.object(CompiledEngine, "advance", interrupted):
-        with pytest.raises(KeyboardInterrupt):
-            ec.sweep(problem, ec.DE(10), GRID, out=tmp_path, **options)
+    with (
+        mock.patch.object(CompiledEngine, "advance", interrupted),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        ec.sweep(problem, ec.DE(10), GRID, out=tmp_path, **options)
     assert list((tmp_path / "checkpoints").iterdir())
     with mock.patch.object(
         CompiledEngine, "call", autospec=True, side_effect=CompiledEngine.call

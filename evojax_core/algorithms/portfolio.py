@@ -92,6 +92,7 @@ class Portfolio(_Succession):
     whole_generations: bool = flag(False)
 
     starts_proposed = 1
+    prefers_tapes = True
     why_converged = "several descents from different points have reached the same best fit"
 
     def suited_to(self, space: Space) -> Self:

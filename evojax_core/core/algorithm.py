@@ -60,6 +60,8 @@ class Algorithm(Settings):
     padded_dims: ClassVar[range] = range(0)
     # Whether `wanted` falls far below `rows`, so that skipping the padding is worth a loop.
     shrinks: ClassVar[bool] = False
+    # Whether it takes so long to compile, and to step, that a small objective is best interpreted.
+    prefers_tapes: ClassVar[bool] = False
     # Whether it cannot work without derivatives. The drivers then fall back on finite differences.
     needs_derivatives: ClassVar[bool] = False
     # Whether `has_converged` ends its runs, also where they use no derivatives.

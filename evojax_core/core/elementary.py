@@ -1,4 +1,7 @@
-"""Sines, logarithms and exponentials as polynomials, accurate to rounding. XLA vectorises these on any CPU."""
+"""Sines, logarithms and exponentials as polynomials, which XLA vectorises on any CPU.
+
+They are accurate to rounding.
+"""
 
 import itertools
 import math
@@ -96,7 +99,7 @@ def cos(x: Array) -> Array:
 
 
 def _reduced(x: Array, turns: Array, period: Fraction) -> Array:
-    """Cody and Waite's `x - turns * period`, in pieces so short that the first products are exact."""
+    """Cody and Waite's `x - turns * period`, in pieces so short that the first ones are exact."""
     digits = jnp.finfo(x.dtype).nmant
     for piece in (1, 2) if x.dtype == jnp.float64 else (1, 2, 3):
         unit = Fraction(1, 2 ** (piece * (digits - _TURN_BITS)))

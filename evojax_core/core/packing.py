@@ -39,21 +39,27 @@ class Packing:
         start, leaf = sum(self._leaves[i].size for i in group if i < index), self._leaves[index]
         return lambda packed: np.asarray(packed[place])[start:][: leaf.size].reshape(leaf.shape)
 
-    def unpack(self, packed: list[Any]) -> Any:
-        """The tree again, from JAX or NumPy arrays. Any leading axes stay."""
+    def unpack(self, packed: list[Any], is_for_loop: bool = False) -> Any:
+        """The tree again, from JAX or NumPy arrays. Any leading axes stay.
+
+        What `is_for_loop` needs a kernel for each piece, as it cannot fuse into its consumer.
+        """
+        cut = _cut_by_shared_kernel if is_for_loop else _cut
         leaves = list(self._leaves)
         for group, array in zip(self._groups, packed):
             start = 0
             for i in group:
-                piece = _piece(array, start, leaves[i].size)
+                piece = cut(array, start, leaves[i].size)
                 start += leaves[i].size
                 leaves[i] = piece.reshape(array.shape[:-1] + leaves[i].shape)
         return jax.tree.unflatten(self._structure, leaves)
 
 
-def _piece(array: Any, start: int, size: int) -> Any:
-    if isinstance(array, np.ndarray) or size == array.shape[-1]:
-        return array[..., start : start + size]
-    # With its start as an operand, every piece of one size is cut by the same compiled kernel.
+def _cut(array: Any, start: int, size: int) -> Any:
+    return array[..., start : start + size]
+
+
+def _cut_by_shared_kernel(array: Array, start: int, size: int) -> Array:
+    """With the start as an operand, XLA compiles one kernel for all the pieces of a size."""
     first = materialize(np.int32(start))
     return lax.dynamic_slice_in_dim(array, first, size, -1, allow_negative_indices=False)

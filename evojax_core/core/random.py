@@ -4,6 +4,7 @@ Element `i` of a draw is `mix(mix(i + a) ^ b)`. The words `a` and `b` differ for
 generation and draw. `mix` is a 32-bit permutation with constants from Wellons's hash prospector.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -44,6 +45,14 @@ def _scramble(x: Array) -> Array:
 def _mix(x: Array) -> Array:
     x = _scramble(x ^ (x >> _u32(16)))
     return x ^ (x >> _u32(15))
+
+
+@functools.partial(jax.jit, static_argnums=2)  # so that draws of one shape are traced only once
+def _counted_bits(a: Array, b: Array, shape: tuple[int, ...]) -> Array:
+    counter = jnp.zeros(shape, _u32)
+    for axis, size in enumerate(shape):
+        counter = counter * _u32(size % 2**32) + lax.broadcasted_iota(_u32, shape, axis)
+    return _mix(_mix(counter + a) ^ b)
 
 
 def is_key(value: Any) -> bool:
@@ -95,11 +104,7 @@ class Rng:
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
         if math.prod(shape) > 2**32:
             return self._by_row(Rng.bits, shape)
-        a, b = self._next_words()
-        counter = jnp.zeros(shape, _u32)
-        for axis, size in enumerate(shape):
-            counter = counter * _u32(size % 2**32) + lax.broadcasted_iota(_u32, shape, axis)
-        return _mix(_mix(counter + a) ^ b)
+        return _counted_bits(*self._next_words(), shape)
 
     def _by_row(self, draw: Any, shape: Any) -> Array:
         """One counter would wrap, so every row gets its own."""
@@ -130,7 +135,7 @@ class Rng:
         return materialize(both).ravel()[:n].reshape(shape)
 
     def bernoulli(self, p: Any, shape: Shape = (), always: Any = None) -> Array:
-        """True with probability `p`, to within 2**-30; exactly so at 0 and 1, and where `always`."""
+        """True where `always`, and else with probability `p`: to 2**-30, and exactly at 0 and 1."""
         threshold = jnp.asarray(p * 2.0**30).astype(jnp.int32)
         coins = (self.coin_bits(shape) >> _u32(2)).astype(jnp.int32)
         # The cells of a grid share the coins, so this leaves each with just one comparison.

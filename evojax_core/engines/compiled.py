@@ -21,7 +21,7 @@ from evojax_core.core.state import State
 from evojax_core.engines import blas, compiler, loops
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.programs import Program, program_for
-from evojax_core.tracing.rewriting.exact import exactly, hidden_zero
+from evojax_core.tracing.rewriting.exact import exactly
 
 if TYPE_CHECKING:
     from evojax_core.running.job import Job
@@ -37,6 +37,7 @@ class Orders(NamedTuple):
     is_fresh: Any  # whether the runs have yet to begin
     is_halted: Any  # whether they will not go on, so that their answers are measured now
     fewest: Any = 0  # a block of runs also pauses when no more than this many are going
+    zero: Any = 0  # for `exactly`
 
 
 class TracedEngine(Engine):
@@ -82,7 +83,7 @@ class TracedEngine(Engine):
         slots = self._slots(len(tile))
         return tile.numbers[slots].astype(self.program.numbers.dtype), tile.keys[slots]
 
-    def unpacked(self, report: list[Array], tile: Tile) -> Report:
+    def unpacked(self, report: list[Any], tile: Tile) -> Report:
         return self.program.reports.unpack([np.asarray(values)[: len(tile)] for values in report])
 
     def keep(self, tile: Tile, carry: Any) -> None:
@@ -171,7 +172,7 @@ def compiled_tile(program: Program, advance: Any, shape: tuple[int, ...], device
         function = partial(_advance_tile, program, advance)
         jitted = jax.jit(function, donate_argnums=[4] * program.consumes_carry)
         lowered = jitted.lower(program.inputs, numbers, keys, orders, carry)
-        return compiler.compile_for(device, lowered, program.step_bytes)
+        return compiler.compile_for(device, lowered, program.step_bytes, program.is_on_tape)
 
     return program.compiled(shape, device, build)
 
@@ -182,12 +183,10 @@ def _advance_run(
     job, algorithm = program.unflatten(inputs, numbers)
 
     def arithmetic(function: Any) -> Any:
-        if not program.is_exact:
-            return function
-        return exactly(function, hidden_zero(orders.count, job.dtype))
+        return exactly(function, orders.zero) if program.is_exact else function
 
     begin = arithmetic(lambda _: job.begin(algorithm, key))
-    run = when(orders.is_fresh > 0, begin, program.runs.unpack(carry))
+    run = when(orders.is_fresh > 0, begin, program.runs.unpack(carry, is_for_loop=True))
     run = loops.advance_until(job, algorithm, run, orders.until, orders.is_halted > 0, arithmetic)
     report = arithmetic(partial(job.report, algorithm))(run)
     return program.runs.pack(run), program.reports.pack(report)

@@ -7,6 +7,7 @@ too. Only programs with exact arithmetic come here. A run therefore has the same
 
 import math
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -23,7 +24,7 @@ from evojax_core.engines.compiled import CompiledEngine, Orders, compiled_tile
 from evojax_core.engines.engine import Tile
 from evojax_core.engines.lanes import arranged
 from evojax_core.engines.programs import Program
-from evojax_core.tracing.rewriting.exact import exactly, hidden_zero
+from evojax_core.tracing.rewriting.exact import exactly
 from evojax_core.tracing.rewriting.lanes import in_lanes
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class GridEngine(CompiledEngine):
                 for array, new in zip(carry + reports, jax.tree.leaves(found)):
                     array[rows] = np.asarray(new)[: len(rows)]
 
-        # Compiling for the last runs of a block pays only once they have wasted as long as it takes.
+        # Compiling for the last runs of blocks pays once they have wasted as long as it takes.
         hands_over = program.idle_seconds > _COMPILING_SECONDS or self._one_by_one.is_ready(device)
         orders = Orders(0, until, is_fresh, is_halted, int(hands_over * self.width / self._gain))
         rows = np.arange(len(tile)) if tile.progress is None else going()
@@ -93,15 +94,19 @@ class GridEngine(CompiledEngine):
                 began, before = time.perf_counter(), self._generations(carry)
                 blocks = arranged(rows, tile.keys[rows, 1], (1, self.width))[:, 0]
                 advance(self, blocks, self._blocks, orders)
-                taken = (self._generations(carry) - before)[blocks]
-                idle = 1 - self._gain * taken.mean() / max(taken.max(axis=1).mean(), 1)
-                program.idle_seconds += max(idle, 0) * (time.perf_counter() - began)
+                taken = self._generations(carry) - before
+                program.idle_seconds += (time.perf_counter() - began) * self._waste(blocks, taken)
             if len(rows := going()):
                 engine = self._one_by_one
                 engine.prepare(device)
                 advance(engine, rows, engine.capacity, orders._replace(is_fresh=False))
         tile.carry, tile.progress = carry, reports
         return self.unpacked(reports, tile)
+
+    def _waste(self, blocks: np.ndarray, generations: np.ndarray) -> float:
+        """The share of the blocks' time that their runs would have saved by going in turn."""
+        taken = np.where(np.diff(blocks, prepend=-1) == 0, 0, generations[blocks])
+        return max(1 - self._gain * taken.mean() / max(taken.max(axis=1).mean(), 1), 0)
 
     def _generations(self, carry: list[np.ndarray]) -> np.ndarray:
         return self.program.runs.unpack(carry).state.generation.copy()
@@ -117,9 +122,12 @@ def _rows(shapes: list[Any], rows: int, old: list[np.ndarray] | None) -> list[np
 def _advance_block(
     program: Program, inputs: Any, orders: Orders, numbers: Array, keys: Array, carry: Any
 ) -> Any:
-    zero, numbers = hidden_zero(orders.count, program.numbers.dtype), numbers.T
+    """One slot of the executable. Within it, the lanes are the last axis of every array."""
+    zero, numbers = orders.zero, numbers.T
     whole = program.unflatten(inputs, numbers[:, 0])[0]
     domain = exactly(lambda: Domain.of(whole.space, whole.dtype), zero)()
+    # A spare lane repeats the one before it.
+    is_own = jnp.append(True, jnp.any(numbers[:, 1:] != numbers[:, :-1], axis=0))
 
     def for_each_cell(function: Any, runs: Any) -> Any:
         def for_cell(given: Any) -> Any:
@@ -128,7 +136,7 @@ def _advance_block(
         return in_lanes(exactly(for_cell, zero), (numbers, runs))
 
     def is_going(run: "Run") -> Array:
-        return (run.stop == Stop.running) & (run.state.generation < orders.until)
+        return (run.stop == Stop.running) & (run.state.generation < orders.until) & is_own
 
     def step(runs: "Run") -> "Run":
         # Those that have stopped lag behind the rest.
@@ -144,7 +152,8 @@ def _advance_block(
     def begun(_: Any) -> "Run":
         return for_each_cell(lambda job, algorithm, _: job.begin(algorithm, keys[0]), None)
 
-    runs = when(orders.is_fresh > 0, begun, jax.vmap(program.runs.unpack, 0, -1)(carry))
+    unpacked = jax.vmap(partial(program.runs.unpack, is_for_loop=True), 0, -1)(carry)
+    runs = when(orders.is_fresh > 0, begun, unpacked)
     key = runs.state.key[:, 0]
     runs = jax.lax.while_loop(lambda runs: jnp.sum(is_going(runs)) > orders.fewest, step, runs)
     reports = for_each_cell(lambda job, algorithm, run: job.report(algorithm, run), runs)

@@ -51,7 +51,8 @@ class Program:
             run = job.begin(algorithm, jnp.zeros(2, jnp.uint32))
             return run, job.report(algorithm, run)
 
-        run, self.report_shapes = jax.eval_shape(outline, self.inputs, self.numbers)
+        with self._building(devices.local_devices()[0]):  # JAX then keeps these traces for later
+            run, self.report_shapes = jax.eval_shape(outline, self.inputs, self.numbers)
         self.runs, self.reports = Packing(run), Packing(self.report_shapes)
         # A generation's candidates exist only within a step, but need room too.
         self.run_bytes = size_in_bytes((run, self.report_shapes))
@@ -60,6 +61,7 @@ class Program:
         scratch = 0 if objective is None else objective.trace.largest_intermediate()
         # A call that runs the user's Python can fail, or meet Ctrl-C, and then returns no carry.
         self.consumes_carry = objective is None or not objective.trace.calls(*callbacks.NAMES)
+        self.is_on_tape = objective is not None and objective.trace.calls("play")
         self.step_bytes = self.run_bytes + run.state.rows * scratch * dtype.itemsize
         self.differentiated_rows = 0
         if (offer := run.state.offer) is not None:
@@ -83,13 +85,18 @@ class Program:
             run = job.step(algorithm, job.begin(algorithm, jnp.zeros(2, jnp.uint32)))
             return job.report(algorithm, run)
 
-        with self.scope(), numpys_rules():
+        with self._building(devices.local_devices()[0]):
             return exact.covers(jax.make_jaxpr(whole_run)(self.inputs, self.numbers))
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """In which to build or call it. It is compiled even where the user has disabled `jit`."""
         with jax.enable_x64(self.x64), jax.disable_jit(False):
+            yield
+
+    @contextlib.contextmanager
+    def _building(self, device: Any) -> Iterator[None]:
+        with self.scope(), jax.default_device(device), numpys_rules():
             yield
 
     def unflatten(self, inputs: list[Array], numbers: Array) -> tuple["Job", Algorithm]:
@@ -124,7 +131,7 @@ class Program:
         # A lock for each, so that several devices compile at once.
         with self._locks.setdefault((purpose, device), threading.Lock()):
             if (purpose, device) not in self._compiled:
-                with self.scope(), jax.default_device(device), numpys_rules():
+                with self._building(device):
                     self._compiled[purpose, device] = build()
             return self._compiled[purpose, device]
 

@@ -31,7 +31,7 @@ from evojax_core.running.resuming import fitted
 from evojax_core.running.revision import revised
 from evojax_core.running.stopping import Budget, Limits
 from evojax_core.running.structures import outlines
-from evojax_core.tracing import literals
+from evojax_core.tracing import literals, tapes
 from evojax_core.tracing.carrying import Carrying
 from evojax_core.tracing.differentiation import differentiated
 from evojax_core.tracing.identity import digest
@@ -163,6 +163,7 @@ class Request:
             return HostEngine(job, algorithm, self.host_function)
         if is_wide(devices.local_devices()[0]):
             return WideEngine(job, algorithm, runs, streams, is_watched)
+        job = _on_tape(job) if algorithm.prefers_tapes else job
         engine = CompiledEngine(job, algorithm)
         is_grid = suits_lanes(job, engine.program, cells=runs // streams)
         return GridEngine(job, algorithm) if is_grid else engine
@@ -238,6 +239,17 @@ class Request:
             "dtype": self.dtype.name,
             "gradient": self.gradient,
         }
+
+
+def _on_tape(job: Job) -> Job:
+    """With nothing left in its structure that tells one small objective from another."""
+    assert job.objective is not None
+    with precision(job.dtype):
+        objective = None if job.varies else tapes.taped(job.objective)
+    if objective is None:
+        return job
+    offer = job.offer and dataclasses.replace(job.offer, work=tapes.USUAL_WORK, numbers=0)
+    return job.replace(objective=objective, offer=offer)
 
 
 def described_objectives(problem: Problem) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def share_codes(groups: Iterable[Group]) -> None:
     """Trace the step once for each program. In a study, many problems may have the same one."""
     firsts: dict[Any, Group] = {}
     for group in groups:
-        group.code = firsts.setdefault(group.engine.program, group).code
+        group.code = firsts.setdefault((group.engine.program, group.job.offer), group).code
 
 
 @dataclasses.dataclass

@@ -43,11 +43,6 @@ _UNROUNDED = {
 }
 
 
-def hidden_zero(count: Array, dtype: Any) -> Array:
-    """-0.0, from an input of the program that is never negative."""
-    return -jnp.minimum(count, 0).astype(dtype)
-
-
 def covers(jaxpr: Any) -> bool:
     """Whether `exactly` leaves the compiler no choice of rounding in this program."""
     return not jaxpr.effects and all(map(_is_covered, jaxpr.eqns))
@@ -86,7 +81,10 @@ def _rounds(equation: Any) -> bool:
 
 
 def exactly[T](function: Callable[..., T], zero: Array) -> Callable[..., T]:
-    """`function` with fixed rounding in every operation that is covered. See `hidden_zero`."""
+    """`function` with fixed rounding in every operation that is covered.
+
+    `zero` is 0, and must be an input of the program from which the compiler can infer nothing.
+    """
 
     def exact(*args: Any) -> T:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
@@ -100,10 +98,11 @@ def exactly[T](function: Callable[..., T], zero: Array) -> Callable[..., T]:
 class _Arithmetic:
     def __init__(self, zero: Array) -> None:
         self._zero = zero
+        self._minus_zero = functools.cache(lambda dtype: -zero.astype(dtype))
         self._constants: dict[int, Any] = {}  # by identity; arrays that may hold a constant
 
     def _sealed(self, value: Any) -> Array:
-        return lax.add(value, self._zero.astype(jax.typeof(value).dtype))
+        return lax.add(value, self._minus_zero(jax.typeof(value).dtype))
 
     def _shows_constant(self, value: Any) -> bool:
         return id(value) in self._constants or not isinstance(value, jax.core.Tracer)
@@ -174,11 +173,11 @@ def _combined(x: Array, axes: tuple[int], name: str) -> Array:
 
 
 # These are primitives because they are lowered after the layout is chosen, and see its shapes.
-_polynomial = primitive("polynomial", _evaluated, _evaluated, many=False)
+_polynomial = primitive("exact_function", _evaluated, _evaluated, many=False)
 _polynomial.def_abstract_eval(lambda x, zero, name: x)
-_quotient = primitive("quotient", _divided, _divided, many=False)
+_quotient = primitive("exact_quotient", _divided, _divided, many=False)
 _quotient.def_abstract_eval(lambda a, b: a.update(shape=np.broadcast_shapes(a.shape, b.shape)))
-_in_order = primitive("in_order", _combined, _combined, many=False)
+_in_order = primitive("exact_reduction", _combined, _combined, many=False)
 _in_order.def_abstract_eval(
     lambda x, axes, name: jax.core.ShapedArray(tuple(np.delete(x.shape, axes).tolist()), x.dtype)
 )

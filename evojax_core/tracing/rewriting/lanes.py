@@ -35,13 +35,13 @@ class _Laned:
 
 def in_lanes[T](function: Callable[[Any], T], tree: Any) -> T:
     """`function(tree)` for each place along the last axis. What it closes over, the lanes share."""
-    leaves, structure = jax.tree.flatten(tree)
-    shapes = structure.unflatten([jax.ShapeDtypeStruct(a.shape[:-1], a.dtype) for a in leaves])
+    leaves = jax.tree.leaves(tree)
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[:-1], leaf.dtype), tree)
     traced, returned = jax.make_jaxpr(function, return_shape=True)(shapes)
     width = leaves[0].shape[-1]
     apply = functools.partial(_apply, width=width)
     results = interpret(traced.jaxpr, [*traced.consts, *map(_Laned, leaves)], apply)
-    return jax.tree.structure(returned).unflatten([_spread(value, width) for value in results])
+    return jax.tree.unflatten(jax.tree.structure(returned), [_spread(x, width) for x in results])
 
 
 def _spread(value: Any, width: int) -> Array:
@@ -101,7 +101,7 @@ def _lanes_last(equation: Any, values: list[Any], width: int) -> Any:
         case "slice":
             starts, limits = (*params["start_indices"], 0), (*params["limit_indices"], width)
             return lax.slice(first, starts, limits, params["strides"] and (*params["strides"], 1))
-        case "in_order":
+        case "exact_reduction":
             return bind(equation, [first])
         case "gather" if not isinstance(values[1], _Laned):
             numbers = params["dimension_numbers"]

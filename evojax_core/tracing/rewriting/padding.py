@@ -25,7 +25,7 @@ ELEMENTWISE = {
     *("abs", "add", "and", "convert_element_type", "costly", "div", "eq", "floor", "ge", "gt"),
     *("integer_pow", "is_finite", "le", "lt", "max", "min", "mul", "ne", "neg", "not", "or"),
     *("pow", "rem", "round", "select_n", "shift_right_logical", "sign", "sqrt", "square", "sub"),
-    *("xor", "polynomial", "quotient"),
+    *("xor", "exact_function", "exact_quotient"),
 }
 # How to combine two partial results, and the value that changes none.
 _REDUCTIONS = {
@@ -102,7 +102,7 @@ def _apply(equation: Any, values: list[Any], length: int) -> Any:
         pairs = zip(arrays, values)
         return [_Padded(array, v.length) if isinstance(v, _Padded) else array for array, v in pairs]
     name, padded = equation.primitive.name, any(isinstance(v, _Padded) for v in values)
-    is_reduction = name in _REDUCTIONS or name == "in_order"
+    is_reduction = name in _REDUCTIONS or name == "exact_reduction"
     if padded and is_reduction and (result := _reduced(equation, *values)) is not None:
         return result
     if not equation.primitive.multiple_results and _is_rows(made := equation.outvars[0].aval):
