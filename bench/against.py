@@ -6,6 +6,7 @@ Each measurement is a new process, and the two take turns.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import statistics
@@ -61,12 +62,25 @@ def measure():
     print(json.dumps({name: [t[0], statistics.median(t[1:])] for name, t in times.items()}))
 
 
-def measured_in(tree):
-    """This file's `measure`, with the package and the workloads of `tree`."""
-    code = f"import runpy; runpy.run_path({__file__!r})['measure']()"
+@contextlib.contextmanager
+def checkouts(commit):
+    """The folders of that commit and of this checkout."""
+    archive = subprocess.run(["git", "archive", commit], capture_output=True, check=True)
+    with tempfile.TemporaryDirectory() as other:
+        subprocess.run(["tar", "-x", "-C", other], input=archive.stdout, check=True)
+        yield other, ROOT
+
+
+def started(script, function, tree):
+    """A process for a function of a script here, with the package and workloads of `tree`."""
+    code = f"import runpy; runpy.run_path({script!r})[{function!r}]()"
     env = os.environ | {"PYTHONPATH": str(tree)}
-    done = subprocess.run([sys.executable, "-c", code], cwd=tree, env=env, stdout=subprocess.PIPE)
-    return json.loads(done.stdout)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", code], cwd=tree, env=env, **pipes)
+
+
+def measured_in(tree):
+    return json.loads(started(__file__, "measure", tree).communicate()[0])
 
 
 def main():
@@ -74,10 +88,8 @@ def main():
     parser.add_argument("commit")
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
-    archive = subprocess.run(["git", "archive", args.commit], capture_output=True, check=True)
-    with tempfile.TemporaryDirectory() as other:
-        subprocess.run(["tar", "-x", "-C", other], input=archive.stdout, check=True)
-        turns = [[measured_in(tree) for tree in (other, ROOT)] for _ in range(args.repeats)]
+    with checkouts(args.commit) as trees:
+        turns = [list(map(measured_in, trees)) for _ in range(args.repeats)]
     print(f"Median ms, and (least to most), at {args.commit} and here")
     for column, title in enumerate(["First calls", "Warm calls"]):
         print(f"\n{title}")

@@ -13,9 +13,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 if __name__ == "__main__":
     rows = pd.read_csv(DOCS / "matrix.csv")
-    figure = Figure((8, 4.4), layout="constrained")
+    figure = Figure((8, 7), layout="constrained")
     axes = figure.subplots()
-    for marker, (interface, own) in zip("osD^vP", rows.groupby("interface", sort=False)):
+    for marker, (interface, own) in zip("osD^vPX*h", rows.groupby("interface", sort=False)):
         axes.scatter(own["lead"], own["algorithm"], marker=marker, label=interface, alpha=0.85)
     axes.axvline(1, color="black", linewidth=1)
     axes.axvline(2, color="grey", linewidth=1, linestyle="--")
@@ -25,6 +25,6 @@ if __name__ == "__main__":
     axes.set_xlabel("Speed over the fastest peer, warm, on two CPU cores, at random sizes")
     axes.invert_yaxis()
     axes.grid(axis="y", alpha=0.25)
-    figure.legend(loc="outside upper center", ncols=6, frameon=False)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "chart"}):
         figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})

@@ -49,6 +49,12 @@ ROWS = [
 ]
 
 
+def problem_for(row):
+    if row.objectives == 2:
+        return ec.problems.get("zdt1")
+    return ec.problems.get("dtlz2", objectives=row.objectives)
+
+
 def ours(row, problem):
     algorithm = getattr(ec, row.algorithm)(row.members)
 
@@ -105,12 +111,7 @@ def main():
     parser.add_argument("--rows", nargs="+", type=int, default=range(len(ROWS)))
     print(machine())
     for row in (ROWS[i] for i in parser.parse_args().rows):
-        is_zdt = row.objectives == 2
-        problem = (
-            ec.problems.get("zdt1")
-            if is_zdt
-            else ec.problems.get("dtlz2", objectives=row.objectives)
-        )
+        problem = problem_for(row)
         makers = {OURS: ours, "genoxide": genoxide} | ({"pymoo": pymoo} if row.has_pymoo else {})
         fronts = {name: [] for name in makers}
         field = {n: contender(make(row, problem), row, fronts[n]) for n, make in makers.items()}

@@ -17,7 +17,7 @@ import numpy as np
 import xarray  # noqa: F401  (imports are not part of anyone's first call)
 
 import evojax_core as ec
-from bench import ours, peers
+from bench import matrix_extras, ours, peers
 from bench.objectives import ackley, rastrigin, rosenbrock
 from bench.timing import OURS, lead, machine, race
 from bench.workload import CR, F, Workload
@@ -28,6 +28,8 @@ NEAREST = {
     "JADE": "DifferentialEvolution",
     "SHADE": "DifferentialEvolution",
     "LSHADE": "DifferentialEvolution",
+    "JSO": "DifferentialEvolution",
+    "LSRTDE": "DifferentialEvolution",
     "ES": "SAMR_GA",
     "GA": "SimpleGA",
     "CMAES": "CMA_ES",
@@ -35,6 +37,15 @@ NEAREST = {
     "OpenES": "Open_ES",
     "PGPE": "PGPE",
     "SNES": "SNES",
+    "ARS": "ARS",
+    "CRFMNES": "CR_FM_NES",
+}
+MINIONPYS = {
+    "JADE": "JADE",
+    "SHADE": "LSHADE",
+    "LSHADE": "LSHADE",
+    "JSO": "jSO",
+    "LSRTDE": "LSRTDE",
 }
 # evosax has no restarts, so pycma is their peer.
 RESTARTS = {
@@ -49,6 +60,7 @@ INTERFACES = {
     "scan": (["runs", "constraints"], "one program"),
     "run": (["runs", "constraints", "stop_rules"], "one program"),
     "minimize": (["history", "constraints", "stop_rules"], "one program"),
+    "host": ([], "host"),
     "sweep": (["runs", "history", "constraints", "stop_rules"], "threads"),
     "command": (["runs", "history", "constraints", "stop_rules"], "script"),
 }
@@ -81,7 +93,7 @@ def draw(name, interface, rng):
         generations = WORK / cost(name, **sizes)
         if generations * (1 + tries / 50) >= 20:
             break
-    longest = GENERATIONS[1] // (4 if interface == "eager" else 1)
+    longest = GENERATIONS[1] // (4 if interface in ("eager", "host") else 1)
     return Workload(
         fn=rng.choice([rosenbrock, ackley, rastrigin]),
         generations=int(np.clip(generations, GENERATIONS[0], longest)),
@@ -102,23 +114,36 @@ def algorithm_for(name, members):
 
 
 def peers_for(name, interface, work):
+    is_whole_job = interface in ("minimize", "host", "sweep") and not work.history
+    field = peers.genoxide(work, name, interface == "host") if is_whole_job else {}
     if name in RESTARTS:
-        return peers.pycma(work, **RESTARTS[name])
-    field = peers.evosax(work, NEAREST[name], INTERFACES[interface][1])
-    if interface in ("minimize", "sweep") and not work.history:
-        if name == "DE":
-            field |= peers.scipy(work)
-        elif NEAREST[name] == "DifferentialEvolution":
-            field |= peers.minionpy(work, "JADE" if name == "JADE" else "LSHADE")
-        elif name == "CMAES":
-            field |= peers.pycma(work)
+        return field | peers.pycma(work, **RESTARTS[name])
+    field |= peers.evosax(work, NEAREST[name], INTERFACES[interface][1])
+    if is_whole_job and name == "DE":
+        field |= peers.scipy(work)
+    elif is_whole_job and name in MINIONPYS:
+        field |= peers.minionpy(work, MINIONPYS[name])
+    elif is_whole_job and name == "CMAES":
+        field |= peers.pycma(work)
     return field
 
 
-def measure(name, interface, work):
-    field = {OURS: getattr(ours, interface)(work, algorithm_for(name, work.members))}
-    timings = race(field | peers_for(name, interface, work), 9, brief=False, seconds_each=0.5)
+def drawn_rows(seed):
+    """In the form of `matrix_extras.rows`."""
+    for interface, name in itertools.product(INTERFACES, [*NEAREST, *RESTARTS]):
+
+        def contenders(work, name=name, interface=interface):
+            mine = getattr(ours, interface)(work, algorithm_for(name, work.members))
+            return {OURS: mine} | peers_for(name, interface, work)
+
+        rng = np.random.default_rng([seed, *f"{name} {interface}".encode()])
+        yield name, interface, draw(name, interface, rng), contenders
+
+
+def measure(name, interface, work, contenders):
+    timings = race(contenders(work), 9, brief=False, seconds_each=0.5)
     jax.clear_caches()
+    alone = timings.pop(matrix_extras.ALONE, None)
     mine = timings[OURS]
     fastest = max((peer for peer in timings if peer != OURS), key=lambda peer: timings[peer].rate)
     evosax = next((t for peer, t in timings.items() if peer.startswith("evosax")), None)
@@ -131,6 +156,7 @@ def measure(name, interface, work):
         "evals_per_s": mine.rate,
         "peer": fastest.partition(",")[0],
         "lead": lead(timings),
+        "objective_share": mine.rate / alone.rate if alone else math.nan,
         "first_call_s": mine.first_call,
         "evosax_first_call_s": evosax.first_call if evosax else math.nan,
         "peak_mb": mine.megabytes,
@@ -152,17 +178,19 @@ def summarise(rows):
 
 
 def main():
-    names = [*NEAREST, *RESTARTS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=2)
-    parser.add_argument("--algorithms", nargs="+", choices=names, default=names)
-    parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=list(INTERFACES))
+    parser.add_argument("--algorithms", nargs="+", help="by default, all")
+    parser.add_argument("--interfaces", nargs="+", choices=[*INTERFACES, "least_squares", "pareto"])
     args = parser.parse_args()
     print(machine(), file=sys.stderr)
     rows, table = [], csv.writer(sys.stdout, lineterminator="\n")
-    for interface, name in itertools.product(args.interfaces, args.algorithms):
-        rng = np.random.default_rng([args.seed, *f"{name} {interface}".encode()])
-        rows.append(measure(name, interface, draw(name, interface, rng)))
+    for name, interface, *job in (*drawn_rows(args.seed), *matrix_extras.rows()):
+        if name not in (args.algorithms or [name]) or interface not in (
+            args.interfaces or [interface]
+        ):
+            continue
+        rows.append(measure(name, interface, *job))
         if len(rows) == 1:
             table.writerow(rows[0])
         table.writerow(f"{x:.3g}" if isinstance(x, float) else x for x in rows[-1].values())

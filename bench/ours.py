@@ -64,8 +64,8 @@ def run(work, algorithm):
     return call
 
 
-def minimize(work, algorithm):
-    problem = _problem(work)
+def minimize(work, algorithm, problem=None):
+    problem = problem or _problem(work)
     options = {"dtype": work.dtype, "history": work.history} | _budgets(work)
 
     def call(brief):
@@ -73,6 +73,12 @@ def minimize(work, algorithm):
         return fit.nfev, fit.fun
 
     return call
+
+
+def host(work, algorithm):
+    """`minimize` of a vectorised NumPy function."""
+    fn = ec.host(lambda rows: work.fn(rows.T, np), vectorized=True)
+    return minimize(work, algorithm, ec.Problem(fn, _problem(work).space))
 
 
 def sweep(work, algorithm, grid=None):

@@ -1,6 +1,7 @@
 """The peers, each in its best form. Every function gives contenders by name."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +30,7 @@ def evosax_strategy(name, members, solution):
     return strategy, params
 
 
-def evosax_search(work, name):
+def evosax_search(work, name, on_host=False):
     with work.precision():
         strategy, params = evosax_strategy(name, work.members, jnp.zeros(work.dim))
 
@@ -37,6 +38,10 @@ def evosax_search(work, name):
     def evaluate(x):
         x = jnp.clip(x, *work.bounds)
         return x, jax.vmap(_objective(work))(x)
+
+    def evaluate_in_numpy(x):
+        x = np.clip(np.asarray(x), *work.bounds)
+        return x, work.fn(x.T, np)
 
     @jax.jit
     def begin(key):
@@ -47,19 +52,20 @@ def evosax_search(work, name):
 
     def step(key, state):
         x, state = strategy.ask(key, state, params)
-        x, values = evaluate(x)
+        x, values = (evaluate_in_numpy if on_host else evaluate)(x)
         return strategy.tell(key, x, values, state, params)[0], x, values
 
     return loops.Search(begin, step, lambda state: state.best_fitness)
 
 
 def evosax(work, name, *forms):
-    """As "one program", as that split over "threads", "eager", or as a "script"."""
+    """As "one program", as that split over "threads", "eager", on the "host", or as a "script"."""
     threads = min(work.runs, cores()) if ON_CPU else 1
     makers = {
         "one program": lambda: loops.compiled(work, evosax_search(work, name)),
         "threads": lambda: loops.compiled(work, evosax_search(work, name), threads),
         "eager": lambda: loops.eager(work, evosax_search(work, name)),
+        "host": lambda: loops.eager(work, evosax_search(work, name, on_host=True)),
         "script": lambda: _script(work, name),
     }
     forms = forms or ["one program", "threads"][:threads]
@@ -174,7 +180,8 @@ def scipy(work):
 
 
 def minionpy(work, name):
-    """One run of its C++ JADE or L-SHADE on a vectorised NumPy objective, in float64."""
+    """One run of one of its C++ DEs on a vectorised NumPy objective, in float64."""
+    import matplotlib.pyplot  # noqa: F401  (other peers need it, and it fails after minionpy)
     import minionpy
 
     def evaluate(points):
@@ -188,6 +195,49 @@ def minionpy(work, name):
         return found.nfev, found.fun
 
     return {"minionpy": call}
+
+
+def genoxide(work, name, on_host=False):
+    """Its Rust algorithm on every core, in float64, if it has one by that name.
+
+    The objective is its own Rust copy where it can be, and else the vectorised NumPy one.
+    """
+    import genoxide as gx
+
+    n, fixed = work.members, {"f": F, "cr": CR}
+    de = {"population_size": n, "restarts": "never"}
+    ga = {"select": gx.Tournament(2), "crossover": gx.UniformCrossover(), "population_size": n}
+    kinds = {
+        "DE": (gx.De, de | {"strategy": "rand1", "control": fixed}),
+        "JADE": (gx.De, de | {"strategy": {"p": 0.1, "archive": 1.0}, "control": {"c": 0.1}}),
+        "SHADE": (gx.De, de),
+        "LSHADE": (gx.De, de | {"l_shade": work.evaluations}),
+        "ES": (gx.Es, {"parents": n, "offspring": n, "step_sizes": "one", "rho": 1}),
+        "GA": (gx.Ga, ga | {"mutation": gx.GaussianMutation(0.1, rate=1 / work.dim)}),
+        "CMAES": (gx.Cmaes, {"population_size": n}),
+        "SepCMAES": (gx.Cmaes, {"population_size": n, "covariance": "diagonal"}),
+        "IPOP": (gx.Cmaes, {"population_size": n, "restarts": "ipop"}),
+        "BIPOP": (gx.Cmaes, {"population_size": n, "restarts": "bipop"}),
+        "OpenES": (gx.OpenEs, {"population_size": n}),
+        "Bayesian": (gx.Bo, {}),
+    }
+    if name not in kinds:
+        return {}
+    (kind, settings), pool = kinds[name], ThreadPoolExecutor(cores())
+    own = getattr(gx.problems, work.fn.__name__.title())(work.dim)
+    is_own = not (on_host or work.constraints)
+
+    def one_run(seed):
+        genome = own.genome if is_own else gx.Real(work.bounds, work.dim)
+        fitness = own if is_own else lambda rows: _objective(work)(rows.T, np)
+        search = kind(genome, objective="minimize", seed=seed, **settings)
+        return search.run(fitness, evaluations=work.evaluations, batch=not is_own)
+
+    def call(brief):
+        found = list((pool.map if work.runs > 1 else map)(one_run, range(work.runs)))
+        return sum(each.evaluations for each in found), [each.best_fitness for each in found]
+
+    return {"genoxide": call}
 
 
 def pycma(work, **restarts):
