@@ -13,6 +13,7 @@ import pytest
 import xarray as xr
 
 import evojax_core as ec
+from bench.objectives import ackley
 from evojax_core.engines.engine import Engine
 from evojax_core.running import results as running_results
 from tests.conftest import contents, cpu_only
@@ -241,6 +242,21 @@ def test_a_study_of_version_1_resumes(old_folder):
     ec.study(algorithms, [ec.problems.get("sphere", 2)], runs=3, max_evals=100, out=folder)
     for new, old in zip(ec.load_results(folder), ec.load_results(VERSION_1 / "study"), strict=True):
         xr.testing.assert_equal(new["x"][:2], old["x"])
+
+
+@cpu_only
+@pytest.mark.slow
+def test_a_folder_of_version_1_resumes_though_its_values_are_mostly_rounding(old_folder):
+    """Near its optimum, Ackley's function is a small difference of large terms."""
+    folder, options = old_folder("near_zero"), {"runs": 3, "max_generations": 100}
+
+    def resumed(fn):
+        return ec.sweep(ec.Problem(fn, [(-15, 30)] * 5), ec.DE(30, F=0.6), out=folder, **options)
+
+    with pytest.raises(ec.StorageError, match="does not repeat its runs"):
+        resumed(lambda x: 1.001 * ackley(x))
+    stored = ec.load_results(folder)["fun"].values
+    assert np.array_equal(resumed(ackley)["fun"][:2], stored)
 
 
 def test_a_folder_of_version_1_is_not_mixed_with_other_runs(old_folder):
