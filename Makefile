@@ -3,8 +3,13 @@ VENV ?= .venv
 # More requirements, such as JAX='jax==0.10.*' or JAX='jax[cuda13]'.
 JAX ?= jax
 
-PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup
-WIDE_TESTS = $(addprefix tests/test_,contract.py sweep.py minimize.py storage.py folders.py wide.py)
+# The tests mostly wait for the compiler, which runs a fifth faster if glibc keeps freed memory.
+MALLOC = hugetlb=1 top_pad=67108864 trim_threshold=1073741824 tcache_count=2000
+TUNED = GLIBC_TUNABLES=$(subst $() ,:,$(addprefix glibc.malloc.,$(MALLOC)))
+PYTEST = $(TUNED) $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+# Only sweeps spread over several devices.
+SWEEP_TESTS = $(patsubst %,tests/test_%.py,sweep storage folders wide)
+WIDE_TESTS = $(SWEEP_TESTS) $(patsubst %,tests/test_%.py,contract minimize answers swept_args)
 
 .PHONY: demo test test-slow test-wide lint bench bench-gpu gpu-counts
 
@@ -22,9 +27,9 @@ test-slow: $(VENV)/.has-test
 # The accelerator's programs on a CPU: on one device, and on four.
 test-wide: export EVOJAX_CORE_WIDE = 1
 test-wide: $(VENV)/.has-test
-	$(PYTEST) $(WIDE_TESTS) tests/test_answers.py tests/test_swept_args.py
+	$(PYTEST) $(WIDE_TESTS)
 	$(PYTEST) -m 'not slow' tests/test_pareto.py
-	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -k 'not slow or test_wide' $(WIDE_TESTS)
+	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -k 'not slow or test_wide' $(SWEEP_TESTS)
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .

@@ -57,6 +57,7 @@ def compiling_nothing():
 def spawn(*args, **env):
     """Python in a process of its own, on the CPU."""
     env = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(ROOT)} | env
+    env.pop("JAX_COMPILATION_CACHE_DIR", None)  # or it could agree with another only by the cache
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, *map(str, args)], env=env, **pipes)
 

@@ -120,6 +120,14 @@ def test_what_a_tape_would_compute_otherwise_or_slowly_is_compiled(fn):
     assert on_tape(ec.Problem(fn, BOX)) is None
 
 
+def test_rosenbrocks_function_fits_on_a_tape_as_far_as_the_manual_says():
+    def rosenbrock(x):
+        return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    assert on_tape(ec.Problem(rosenbrock, [(-2, 2)] * 50)) is not None
+    assert on_tape(ec.Problem(rosenbrock, [(-2, 2)] * 60)) is None
+
+
 def test_a_new_objective_compiles_nothing():
     assert ec.minimize(lambda x: jnp.sum((x - 1) ** 2), BOX, max_evals=3000).fun < 1e-20
     with compiling_nothing():

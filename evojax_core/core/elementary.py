@@ -5,6 +5,7 @@ They are accurate to rounding.
 
 import itertools
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -34,6 +35,14 @@ def _estrin(coefficients: list[Any], x: Array) -> Array:
         pairs = itertools.zip_longest(coefficients[::2], coefficients[1::2])
         coefficients, x = [low if high is None else low + high * x for low, high in pairs], x * x
     return coefficients[0]
+
+
+def integer_power[T](x: T, exponent: int, times: Callable[[T, T], T]) -> T:
+    """`x ** exponent` by repeated squaring, in any arithmetic. The exponent is at least 1."""
+    if exponent == 1:
+        return x
+    lower = integer_power(x, exponent - 1 if exponent % 2 else exponent // 2, times)
+    return times(lower, x if exponent % 2 else lower)
 
 
 def log(x: Array) -> Array:

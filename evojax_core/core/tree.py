@@ -120,6 +120,16 @@ def take[T](tree: T, rows: Array) -> T:
     )
 
 
+def row_at(array: Array, index: Array) -> Array:
+    """`array[index]`, without the kernel that would wrap a negative index around."""
+    return lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
+
+
+def with_row(array: Array, index: Array, row: Array) -> Array:
+    """`array.at[index].set(row)`, for an index that is not negative."""
+    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
+
+
 def concatenate[T](*trees: T) -> T:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
 

@@ -18,6 +18,7 @@ from jax import Array, lax
 from evojax_core.core.algorithm import Algorithm
 from evojax_core.core.platform import when
 from evojax_core.core.state import State
+from evojax_core.core.tree import row_at, with_row
 from evojax_core.engines import blas, compiler, loops
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.programs import Program, program_for
@@ -48,7 +49,6 @@ class TracedEngine(Engine):
         self.report_shapes = self.program.report_shapes
         self._inputs = jax.tree.leaves(job)
         self._placed: dict[Any, Any] = {}
-        self.consumes_carry = self.program.consumes_carry
 
     def tile_shapes(self) -> Any:
         return self.program.tile_shapes((self.capacity,))
@@ -88,7 +88,7 @@ class TracedEngine(Engine):
 
     def keep(self, tile: Tile, carry: Any) -> None:
         """Give the tile its new carry. An old one that exists stays until the new is sound."""
-        tile.carry = carry if self.consumes_carry else jax.block_until_ready(carry)
+        tile.carry = carry if self.program.consumes_carry else jax.block_until_ready(carry)
 
     def _report(self, tile: Tile, device: Any, is_halted: bool) -> Report:
         raise NotImplementedError
@@ -204,16 +204,9 @@ def _advance_tile(
     orders = Orders(*given)
 
     def advance_slot(slot: Array, slots: Any) -> Any:
-        def read(array: Array) -> Array:
-            return lax.dynamic_index_in_dim(array, slot, 0, False, allow_negative_indices=False)
-
-        def write(array: Array, row: Array) -> Array:
-            return lax.dynamic_update_index_in_dim(
-                array, row, slot, 0, allow_negative_indices=False
-            )
-
-        results = advance(program, inputs, orders, *jax.tree.map(read, (numbers, keys, slots[0])))
-        return jax.tree.map(write, slots, results)
+        given = jax.tree.map(lambda array: row_at(array, slot), (numbers, keys, slots[0]))
+        results = advance(program, inputs, orders, *given)
+        return jax.tree.map(lambda array, row: with_row(array, slot, row), slots, results)
 
     reports = _zeros(program.reports.shapes, keys.shape[:-1], jnp)
     return lax.fori_loop(0, orders.count, advance_slot, (carry, reports))

@@ -129,7 +129,7 @@ class WideEngine(TracedEngine):
     def advancing(self, chunk: tuple[int, ...]) -> tuple[Any, tuple[Any, ...]]:
         """The function that holds the loop, and the shapes of its arguments."""
         function = functools.partial(advance, self.program, self.block)
-        jitted = jax.jit(function, donate_argnums=[4] * self.consumes_carry)
+        jitted = jax.jit(function, donate_argnums=[4] * self.program.consumes_carry)
         lanes, blocks = (jax.ShapeDtypeStruct(shape, np.int32) for shape in (chunk, (2,)))
         numbers, _, carry = self.tile_shapes()
         return jitted, (self.program.inputs, numbers, lanes, blocks, carry)

@@ -13,7 +13,7 @@ from jax.custom_batching import sequential_vmap
 
 from evojax_core.core import varying
 from evojax_core.core.platform import by_platform, materialize
-from evojax_core.core.tree import matmul
+from evojax_core.core.tree import matmul, row_at
 
 _SMALL = 40 if jax.__version_info__ >= (0, 11) else 16  # JAX 0.10 never makes that one kernel
 _LANES = 16
@@ -53,7 +53,7 @@ def _by_elimination(matrix: Array, v: Array) -> tuple[Array, Array]:
     row = jnp.arange(n, dtype=jnp.int32)[:, None]
 
     def eliminate(k: Array, table: Array) -> Array:
-        pivot = lax.dynamic_index_in_dim(table, k, keepdims=False, allow_negative_indices=False)
+        pivot = row_at(table, k)
         pivot = materialize(
             pivot / jnp.sqrt(lax.dynamic_index_in_dim(pivot, k, allow_negative_indices=False))
         )

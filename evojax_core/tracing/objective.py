@@ -125,6 +125,10 @@ class Objective(Record):
             found.aux,
         )
 
+    @property
+    def needs_strong_zeros(self) -> bool:
+        return self.trace.calls(*zeros.SINGULAR)
+
     def differentiate(
         self, space: Space, row: Array, tolerances: Array | None, names: list[str]
     ) -> Derivatives:
@@ -132,7 +136,7 @@ class Objective(Record):
         derivative = self.derivative
         assert derivative is not None
         inputs = [*derivative.constants, *self._inputs(space.unpack(row), _NO_KEY)]
-        apply = zeros.with_strong_zeros if self.trace.calls(*zeros.SINGULAR) else bind
+        apply = zeros.with_strong_zeros if self.needs_strong_zeros else bind
         found = derivative.rewriting.evaluate(derivative.trace.runnable, inputs, apply)
         return _tolerating(Derivatives(**dict(zip(names, found, strict=True))), tolerances)
 

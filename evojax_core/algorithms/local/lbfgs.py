@@ -5,13 +5,13 @@ one that fails shrinks the radius for the next generation.
 """
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from evojax_core.algorithms.local.descent import Probed, Step, Trial, _LocalSearch
 from evojax_core.core import varying
 from evojax_core.core.context import Context
 from evojax_core.core.settings import count
-from evojax_core.core.tree import Record
+from evojax_core.core.tree import Record, row_at, with_row
 
 
 class Curvature(Record):
@@ -63,7 +63,7 @@ class LBFGS(_LocalSearch):
         gamma = jnp.where(counts, bend / size, jnp.where(moves, 4, 1) * model.gamma)
 
         def entered(ring: Array, item: Array) -> Array:
-            return _put(ring, trial.turn % self.memory, jnp.where(counts, item, 0))
+            return with_row(ring, trial.turn % self.memory, jnp.where(counts, item, 0))
 
         model = model.replace(
             gradient=jnp.where(moves, trial.found.gradient, model.gradient),
@@ -83,7 +83,7 @@ class LBFGS(_LocalSearch):
 
         def pair(age: Array) -> list[Array]:
             place = (turn + self.memory - age) % self.memory
-            return [_get(ring, place) for ring in (model.steps, model.changes, model.weights)]
+            return [row_at(ring, place) for ring in (model.steps, model.changes, model.weights)]
 
         def towards_oldest(direction: Array, age: Array) -> tuple[Array, Array]:
             step, change, weight = pair(age)
@@ -103,11 +103,3 @@ class LBFGS(_LocalSearch):
         gain = jnp.sum(direction * downhill)
         step = Step(jnp.nan_to_num(share * direction), share * gain, downhill, share < 1)
         return step, model.replace(is_free=is_free)
-
-
-def _get(ring: Array, place: Array) -> Array:
-    return lax.dynamic_index_in_dim(ring, place, keepdims=False, allow_negative_indices=False)
-
-
-def _put(ring: Array, place: Array, item: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(ring, item, place, 0, allow_negative_indices=False)

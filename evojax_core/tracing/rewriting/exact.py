@@ -144,11 +144,11 @@ class _Arithmetic:
         return bind(equation, [x, *others])
 
     def _power(self, x: Array, exponent: int) -> Array:
-        if exponent < 2:
-            return x if exponent else lax.full_like(x, 1)
-        lower = self._power(x, exponent - 1 if exponent % 2 else exponent // 2)
-        lower = self._sealed(lower) if exponent > 2 else lower
-        return lax.mul(lower, x if exponent % 2 else lower)
+        def times(lower: Array, other: Array) -> Array:
+            sealed = x if lower is x else self._sealed(lower)
+            return lax.mul(sealed, sealed if other is lower else other)
+
+        return elementary.integer_power(x, exponent, times) if exponent else lax.full_like(x, 1)
 
 
 def _evaluated(x: Array, zero: Array, name: str) -> Array:

@@ -63,7 +63,7 @@ def _recorded(objective: Objective) -> Objective | None:
         tape = record(primal.jaxpr, objective.closed_over, MOST_INSTRUCTIONS)
         leaves = jax.tree.leaves(tape)
         if derivative is not None:
-            jaxpr, constants = _as_run(derivative, primal)
+            jaxpr, constants = _as_run(derivative, objective.needs_strong_zeros)
             slopes = record(jaxpr, constants + objective.closed_over, _MOST_FOR_DERIVATIVES)
             trace = _player(derivative.trace, [slopes, tape], types, dtype)
             derivative = Derivative(jax.tree.leaves(slopes), trace, Rewriting())
@@ -72,9 +72,9 @@ def _recorded(objective: Objective) -> Objective | None:
     return Objective(leaves, [], _player(primal, [tape], types, dtype), derivative=derivative)
 
 
-def _as_run(derivative: Derivative, primal: Trace) -> tuple[Any, list[Any]]:
+def _as_run(derivative: Derivative, has_strong_zeros: bool) -> tuple[Any, list[Any]]:
     jaxpr = derivative.trace.jaxpr
-    if not primal.calls(*zeros.SINGULAR):
+    if not has_strong_zeros:
         return jaxpr, derivative.constants
     strong, constants = Trace.of(
         lambda *inputs: interpret(jaxpr, inputs, zeros.with_strong_zeros),

@@ -11,7 +11,7 @@ from jax.interpreters import batching
 
 from evojax_core.core import varying
 from evojax_core.core.platform import materialize, primitive
-from evojax_core.core.tree import Record, take
+from evojax_core.core.tree import Record, row_at, take, with_row
 
 REGISTERS = 256
 
@@ -51,24 +51,18 @@ def _played(inputs: Array, *leaves: Array) -> Array:
     """Any further axes of `inputs` are candidates, which share the work of each instruction."""
     tape = Tape(*leaves)
 
-    def row(array: Array, index: Array) -> Array:
-        return lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
-
     def execute(step: Array, registers: Array) -> Array:
-        operation, result, *operands = row(tape.code, step)
+        operation, result, *operands = row_at(tape.code, step)
 
         def joint(a: Array, b: Array) -> Array:
             values = [function(a, b).astype(a.dtype) for function in _JOINT.values()]
             return lax.select_n(operation - len(_SEPARATE), *values)
 
         def compute(function: _Operation, registers: Array) -> Array:
-            return function(*(row(registers, operand) for operand in operands))
+            return function(*(row_at(registers, operand) for operand in operands))
 
         branches = [functools.partial(compute, each) for each in (*_SEPARATE.values(), joint)]
-        value = lax.switch(operation, branches, registers)
-        return lax.dynamic_update_index_in_dim(
-            registers, value, result, 0, allow_negative_indices=False
-        )
+        return with_row(registers, result, lax.switch(operation, branches, registers))
 
     constants = lax.broadcast_in_dim(tape.constants, (len(tape.constants), *inputs.shape[1:]), [0])
     registers = varying.fori_loop(0, tape.length, execute, jnp.concatenate([inputs, constants]))

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from evojax_core.core import elementary
 from evojax_core.tracing.interpreter import bind, interpret, opened
 from evojax_core.tracing.tapes.machine import OPERATIONS
 from evojax_core.tracing.tapes.moves import MOVES
@@ -166,10 +167,9 @@ class _Scalars:
     def _power(self, x: np.ndarray, exponent: int) -> np.ndarray:
         if exponent < 0:
             return self.do("div", 1.0, self._power(x, -exponent))
-        if exponent < 2:
-            return x if exponent else _objects(np.ones(x.shape))
-        lower = self._power(x, exponent - 1 if exponent % 2 else exponent // 2)
-        return self.do("mul", lower, x if exponent % 2 else lower)
+        if exponent == 0:
+            return _objects(np.ones(x.shape))
+        return elementary.integer_power(x, exponent, functools.partial(self.do, "mul"))
 
     def _product(self, a: np.ndarray, b: np.ndarray, summed: Any, batch: Any) -> np.ndarray:
         """Both are arranged as the summed axes, the batch, and then the free axes of each."""
