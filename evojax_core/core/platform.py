@@ -17,13 +17,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from evojax_core.core import varying
 from evojax_core.core.tree import select
 
 IS_REHEARSING = os.environ.get("EVOJAX_CORE_WIDE") == "1"
+_ONE_KERNEL_BYTES = 2**17
 
 
 def is_wide(device: Any) -> bool:
@@ -99,6 +100,22 @@ def when[T](condition: Any, change: Callable[[T], T], value: T, is_costly: bool 
         return carry[0] if is_costly else _going.bind(*carry[:2], most=1)
 
     return varying.while_loop(going, turn, (most_of_any_run(condition), jnp.int32(0), value))[2]
+
+
+def as_one_kernel[T](compute: Callable[[], T], step_bytes: int) -> T:
+    """`compute()`, in a program that Python calls for each generation.
+
+    A CPU would deal its kernels out among threads, which takes longer than a small step does. But
+    it runs those of a small loop one after another.
+    """
+    if step_bytes > _ONE_KERNEL_BYTES or is_wide(jax.devices()[0]):
+        return compute()
+    traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+
+    def replayed(_: T) -> T:
+        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(traced)())
+
+    return when(materialize(True), replayed, jax.tree.map(jnp.zeros_like, shapes))
 
 
 def repeat[T](step: Callable[[T], tuple[Array, T]], value: T, most: int) -> T:

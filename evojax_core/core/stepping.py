@@ -15,12 +15,11 @@ import numpy as np
 from jax import Array
 
 from evojax_core.core.packing import Packing
-from evojax_core.core.platform import is_wide, materialize, when
+from evojax_core.core.platform import as_one_kernel
 from evojax_core.core.state import State
 from evojax_core.core.tree import shapes_of, size_in_bytes
 
 Move = Callable[..., tuple[Any, State]]  # (algorithm, state, *inputs) -> outputs, state
-_ONE_KERNEL_BYTES = 2**17
 
 
 class _Layout:
@@ -38,19 +37,15 @@ class _Layout:
         def unpacked(numbers: Array, arrays: list[Array], *inputs: Any) -> tuple[Any, State]:
             return move(self.algorithm.unflatten(numbers), self.packing.unpack(arrays), *inputs)
 
-        outputs, state = jax.eval_shape(unpacked, numbers, self.packing.shapes, *inputs)
+        state = jax.eval_shape(unpacked, numbers, self.packing.shapes, *inputs)[1]
         after = _layout_of(self.algorithm, state)
 
         def packed(*arguments: Any) -> Any:
-            def results(_: Any) -> Any:
+            def results() -> Any:
                 outputs, state = unpacked(*arguments)
                 return outputs, after.packing.pack(state)
 
-            if size_in_bytes(state) > _ONE_KERNEL_BYTES or is_wide(jax.devices()[0]):
-                return results(None)
-            # XLA makes a small loop one kernel, where it would deal the steps out among threads.
-            blank = jax.tree.map(jnp.zeros_like, (outputs, after.packing.shapes))
-            return when(materialize(True), results, blank)
+            return as_one_kernel(results, size_in_bytes(state))
 
         return self.moves.setdefault(move, (jax.jit(packed), after))
 

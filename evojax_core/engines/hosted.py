@@ -16,14 +16,14 @@ from evojax_core.core.auxiliary import HOST_SCALARS, with_named_scalars
 from evojax_core.core.derivatives import Derivatives
 from evojax_core.core.evaluation import Evaluation
 from evojax_core.core.packing import Packing
-from evojax_core.core.platform import when
+from evojax_core.core.platform import as_one_kernel, when
 from evojax_core.core.promotion import numpys_rules
 from evojax_core.core.state import State
 from evojax_core.core.stop import Stop
 from evojax_core.engines import compiler, devices
 from evojax_core.engines.engine import Engine, Halt, Report, Tile, numbered, unnumbered
 from evojax_core.engines.host_aux import HostAux, Places
-from evojax_core.engines.host_function import HostFunction, Keep, Results, scores_of
+from evojax_core.engines.host_function import HostFunction, Keep, Results, score_table, scores_of
 from evojax_core.engines.programs import Program, program_for
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class HostEngine(Engine):
                     self._told(tile.carry, []), is_told=tile.carry.is_told
                 )
             self._evaluate(tile, halt)
-            if None in tile.carry.results:
+            if not all(tile.carry.results):
                 break
             tile.carry = self._told(tile.carry, tile.carry.results)
             if halt.requested():
@@ -144,7 +144,7 @@ class HostEngine(Engine):
         with np.errstate(over="ignore"), self.program.scope():
             table[0] = len(results)
             if self._job.aux is None:
-                scores[: len(results)] = [scores_of(each, objectives) for each in results] or 0
+                scores[: len(results)] = score_table(results, objectives)
             else:
                 scores[: len(results)] = list(map(self._scores, results)) or 0
             for row, result in zip(derivatives, results):
@@ -255,8 +255,10 @@ class _Steps:
         """A phase is compiled when a run reaches it, which one on a small budget may never do."""
 
         def compiled() -> Any:
-            exchange = jax.jit(functools.partial(self._exchange, phase))
-            lowered = exchange.lower(self._packing.shapes, self.table)
+            def exchange(*given: Any) -> list[Array]:
+                return as_one_kernel(lambda: self._exchange(phase, *given), self._program.run_bytes)
+
+            lowered = jax.jit(exchange).lower(self._packing.shapes, self.table)
             return compiler.compile_for(self._device, lowered, self._program.step_bytes)
 
         if phase not in self._exchanges:

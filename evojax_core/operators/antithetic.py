@@ -51,4 +51,6 @@ def weighted_sum(weights: Array, rows: Array) -> Array:
     group = math.gcd(len(rows), 16)
     weights, rows = weights.reshape(group, -1, 1), rows.reshape(group, -1, rows.shape[1])
     partial_sums = sum(weights[i] * rows[i] for i in range(group))
-    return matmul(jnp.ones(weights.shape[1], rows.dtype), partial_sums)
+    # Under `vmap`, ones that all runs shared would make XLA transpose the sums.
+    ones = jnp.where(weights[0, :, 0] > 0, 1, 1).astype(rows.dtype)
+    return matmul(ones, partial_sums)
