@@ -301,7 +301,7 @@ class _Steps:
         return offer + self._packing.pack(whole)
 
     def _exchange(self, phase: int, packed: list[Array], table: Array) -> list[Array]:
-        inputs, numbers, run = self._packing.unpack(packed)
+        inputs, numbers, run = self._packing.unpack(packed, is_for_loop=self.has_phases)
         job, algorithm = self._program.unflatten(inputs, numbers)
         run = run.replace(state=run.state.replace(count=table[0].astype(jnp.int32)))
         scores, derivatives = self.parts(table)

@@ -51,6 +51,7 @@ def weighted_sum(weights: Array, rows: Array) -> Array:
     group = math.gcd(len(rows), 16)
     weights, rows = weights.reshape(group, -1, 1), rows.reshape(group, -1, rows.shape[1])
     partial_sums = sum(weights[i] * rows[i] for i in range(group))
-    # Under `vmap`, ones that all runs shared would make XLA transpose the sums.
+    # These ones depend on the weights in form, so that under `vmap` each run has its own. If runs
+    # shared them, XLA would transpose the sums, which can take longer than all the rest.
     ones = jnp.where(weights[0, :, 0] > 0, 1, 1).astype(rows.dtype)
     return matmul(ones, partial_sums)

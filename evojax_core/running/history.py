@@ -13,7 +13,6 @@ from evojax_core.core.auxiliary import BEST_AUX, MEAN_AUX
 from evojax_core.core.settings import Settings, count
 from evojax_core.core.state import State
 from evojax_core.core.tree import Record, optional, select, static
-from evojax_core.operators.antithetic import weighted_sum
 from evojax_core.running.stopping import Budget
 
 Schedule = tuple[np.ndarray, np.ndarray]
@@ -137,7 +136,8 @@ class Recorder(Record):
         x, scores, active = members.x, members.scores, members.active
         mean, std = _moments(scores.value, active & jnp.isfinite(scores.value))
         width = jnp.broadcast_to(state.domain.width, x.shape[1])
-        spread = _spread(x, active, width)
+        relative = _moments(x, active[:, None])[1] / jnp.where(width > 0, width, jnp.inf)
+        spread = jnp.sqrt(jnp.sum(relative**2) / jnp.maximum(jnp.sum(width > 0), 1))
         row = [answer, signs[0] * mean, std, spread, *([] if mean_aux is None else [mean_aux])]
 
         at, population = log.cursor, log.population
@@ -189,15 +189,6 @@ def _answer_columns(log: Log) -> int:
 def is_curve(name: str) -> bool:
     """Whether a variable has an entry for each recorded generation."""
     return name.partition(".")[0] in (*CURVES, "evals", BEST_AUX, MEAN_AUX, *INDICATOR_CURVES)
-
-
-def _spread(x: Array, active: Array, width: Array) -> Array:
-    """The root mean square of the free coordinates' standard deviations, each over its width."""
-    shares = active.astype(x.dtype) / jnp.sum(active).astype(x.dtype)
-    x = select(active, x, jnp.zeros_like(x))
-    relative = (x - weighted_sum(shares, x)) / jnp.where(width > 0, width, jnp.inf)
-    variances = weighted_sum(shares, select(active, relative**2, jnp.zeros_like(x)))
-    return jnp.sqrt(jnp.sum(variances) / jnp.maximum(jnp.sum(width > 0), 1).astype(x.dtype))
 
 
 def _moments(values: Array, counted: Array) -> tuple[Array, Array]:
