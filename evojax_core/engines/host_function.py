@@ -45,7 +45,7 @@ def score_table(results: list[Any], objectives: int = 1) -> np.ndarray:
     """A row of `scores_of` for each result."""
     if objectives > 1:
         return np.reshape([scores_of(each, objectives) for each in results], (-1, objectives + 1))
-    # Column by column, NumPy reads a large generation ten times as fast.
+    # Column by column, NumPy reads a large generation much faster.
     return np.array([np.fromiter(map(operator.itemgetter(i), results), float) for i in (0, 1)]).T
 
 
