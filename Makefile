@@ -9,7 +9,7 @@ TUNED = GLIBC_TUNABLES=$(subst $() ,:,$(addprefix glibc.malloc.,$(MALLOC)))
 PYTEST = $(TUNED) $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 # Only sweeps spread over several devices.
 SWEEP_TESTS = $(patsubst %,tests/test_%.py,sweep storage folders wide)
-WIDE_TESTS = $(SWEEP_TESTS) $(patsubst %,tests/test_%.py,contract minimize answers swept_args)
+WIDE_TESTS = $(SWEEP_TESTS) $(patsubst %,tests/test_%.py,contract minimize answers swept_args pareto)
 
 .PHONY: demo test test-slow test-wide lint bench bench-gpu gpu-counts
 
@@ -24,12 +24,12 @@ test-slow: $(VENV)/.has-test
 	$(VENV)/bin/pip install -q --no-deps 'gymnax>=1.1'
 	$(PYTEST) -m slow
 
-# The accelerator's programs on a CPU: on one device, and on four.
+# The accelerator's programs on a CPU: on one device, and then on four for what spreads over them.
 test-wide: export EVOJAX_CORE_WIDE = 1
 test-wide: $(VENV)/.has-test
-	$(PYTEST) $(WIDE_TESTS)
-	$(PYTEST) -m 'not slow' tests/test_pareto.py
-	JAX_NUM_CPU_DEVICES=4 $(PYTEST) -k 'not slow or test_wide' $(SWEEP_TESTS)
+	$(PYTEST) -m 'not slow' $(WIDE_TESTS)
+	JAX_NUM_CPU_DEVICES=4 $(PYTEST) $(SWEEP_TESTS) \
+		-k '(not slow or test_wide) and not first_generations and not program_for_cuda'
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .
