@@ -29,7 +29,7 @@ test-wide: export EVOJAX_CORE_WIDE = 1
 test-wide: $(VENV)/.has-test
 	$(PYTEST) -m 'not slow' $(WIDE_TESTS)
 	JAX_NUM_CPU_DEVICES=4 $(PYTEST) $(SWEEP_TESTS) \
-		-k '(not slow or test_wide) and not first_generations and not program_for_cuda'
+		-k '(not slow or run_agrees_with_minimize) and not first_generations'
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .
